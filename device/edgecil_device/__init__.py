@@ -1,0 +1,1 @@
+"""The runtime on the device: listening, classifying and teaching, with no torch."""

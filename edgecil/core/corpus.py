@@ -1,0 +1,52 @@
+"""A dataset's spectrograms, decoded once and read back from a temporary file as they are needed."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from edgecil.core.augment import Recording
+from edgecil.core.datasets import Clip
+from edgecil.core.errors import AudioError
+from edgecil.core.frontend import FrontEnd
+from edgecil.core.progress import track
+
+
+class Corpus:
+    """`clips` are those that could be read, and `skipped` says what was wrong with each of the others."""
+
+    def __init__(self, clips: Sequence[Clip], front_end: FrontEnd, progress: bool = False) -> None:
+        self.skipped: list[str] = []
+        spans: dict[Clip, slice] = {}
+        frames = 0
+        with tempfile.TemporaryFile() as store:
+            for clip in track(clips, "reading", progress):
+                try:
+                    mel = front_end.spectrogram(clip.path)
+                    require_sound(mel, front_end, clip.path)
+                except AudioError as error:
+                    self.skipped.append(str(error))
+                    continue
+                store.write(mel.tobytes())
+                spans[clip] = slice(frames, frames := frames + len(mel))
+            if not spans:
+                raise AudioError(f"None of the {len(clips)} clips can be used.", self.skipped[0])
+            store.flush()
+            mels = np.asarray(np.memmap(store, np.float32, "r", shape=(frames, front_end.settings.bands)))
+        self._recordings = {clip: Recording(mels[span], front_end) for clip, span in spans.items()}
+        self.clips = list(spans)
+
+    def __getitem__(self, clip: Clip) -> Recording:
+        return self._recordings[clip]
+
+    def require_labels(self, labels: Iterable[str]) -> None:
+        if lost := sorted(set(labels) - {clip.label for clip in self.clips}):
+            raise AudioError(f"No clip of {lost[0]!r} can be used.", " ".join(self.skipped[:3]))
+
+
+def require_sound(mel: np.ndarray, front_end: FrontEnd, name: str) -> None:
+    """Learning from silence would make every quiet room sound like that class."""
+    # The first and last frames of a constant signal are steps, and so not silent.
+    steady = mel[1:-2] if len(mel) > 8 else mel
+    if not len(mel) or front_end.mean_square(steady).max() < 1e-8:
+        raise AudioError(f"There is only silence in {name}.", "Check the microphone, and record it again.")

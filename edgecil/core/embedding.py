@@ -1,0 +1,141 @@
+"""Mel power to one embedding for each window: statistics of the backbone's taps, and of its input."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from edgecil.core.backbone import BackboneStream
+from edgecil.core.frontend import FrontEnd
+from edgecil.core.units import Floats, Seconds
+
+WINDOW_STEPS = 30
+# A step counts in its window by its power raised to these. The first finds a short sound in a long silence;
+# the second keeps the texture around it.
+LOUDNESS_EXPONENTS = (0.6, 0.0)
+# Keeps square roots smooth near zero, where they would magnify rounding.
+ROOT_OFFSET = 1e-3
+_BLOCK_STEPS = 64
+
+Tensor = TypeVar("Tensor")
+
+
+def weighted_moments(weights: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and deviation of `values` [steps, channels] under `weights` [windows, steps], in NumPy or in torch."""
+    mean = weights @ values  # type: ignore[operator]
+    variance = weights @ (values * values) - mean * mean  # type: ignore[operator]
+    return mean, (abs(variance) + ROOT_OFFSET) ** 0.5
+
+
+class Windows(NamedTuple):
+    embeddings: Floats  # [windows, size]
+    loudness: Floats  # [windows]; only ratios mean anything
+    levels: Floats  # [steps], of every new step; see FrontEnd.decibels
+
+
+class Embedder:
+    """Holds one stream's last window. It starts as if silence had always come before."""
+
+    def __init__(self, front_end: FrontEnd, backbone: BackboneStream) -> None:
+        self.front_end = front_end
+        self._backbone = backbone
+        graph, settings = backbone.graph, front_end.settings
+        self.stride = graph.stride
+        self.step_seconds: Seconds = self.stride * settings.frame_hop / settings.sample_rate
+        self._mfccs, self._columns = graph.input_channels, settings.columns
+        self._step_mean = np.full((1, self.stride), 1 / self.stride, np.float32)
+        self._exponents = np.array(LOUDNESS_EXPONENTS, np.float32)[:, None, None] * front_end.deviation[-1]
+        lag = np.arange(_BLOCK_STEPS + WINDOW_STEPS - 1) - np.arange(_BLOCK_STEPS)[:, None]
+        self._in_window = ((lag >= 0) & (lag < WINDOW_STEPS)).astype(np.float32)
+        self._lay_out(graph.output_channels)
+
+        self._history: Floats = np.zeros((WINDOW_STEPS - 1, self._row_size), np.float32)
+        for _ in self.push(self.silence(graph.memory // self.stride + WINDOW_STEPS)):
+            pass
+        self._silent_history = self._history
+        self._silent_contexts = {name: context.copy() for name, context in backbone.contexts.items()}
+
+    def silence(self, steps: int) -> Floats:
+        return np.zeros((steps * self.stride, self.front_end.settings.bands), np.float32)
+
+    def reset(self) -> None:
+        self._history = self._silent_history
+        for name, context in self._silent_contexts.items():
+            self._backbone.contexts[name][:] = context
+
+    def push(self, mel: Floats) -> Iterator[Windows]:
+        """Whole steps of mel power to the window that ends at each step, a block at a time."""
+        block = _BLOCK_STEPS * self.stride
+        for start in range(0, len(mel), block):
+            yield self._pool(self._advance(mel[start : start + block]))
+
+    def clip_windows(self, mel_chunks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+        """Embeddings and loudness of the windows that lie inside a clip. A short clip is padded to one window.
+
+        Every chunk but the last holds whole steps.
+        """
+        self.reset()
+        early = WINDOW_STEPS - 1
+        for mel in self._padded(mel_chunks):
+            for embeddings, loudness, _ in self.push(mel):
+                if len(embeddings) > early:
+                    yield embeddings[early:], loudness[early:]
+                early = max(early - len(embeddings), 0)
+
+    def embed_crop(self, mel: Floats) -> Floats:
+        """The embedding of the last window of a crop that stands alone."""
+        self.reset()
+        return self._pool(self._advance(mel)[-WINDOW_STEPS:]).embeddings[0]
+
+    def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
+        steps = 0
+        for mel in mel_chunks:
+            if partial := len(mel) % self.stride:
+                mel = np.concatenate((mel, self.silence(1)[partial:]))
+            steps += len(mel) // self.stride
+            yield mel
+        yield self.silence(max(WINDOW_STEPS - steps, 0))
+
+    def _lay_out(self, taps: int) -> None:
+        """A row is one step: each column's mean, spread and change, then the taps. An embedding picks its moments."""
+        columns = self._columns
+        self._row_size = 3 * columns + taps
+        index = np.arange(2 * 2 * self._row_size).reshape(2, 2, -1)  # [moment, weighting, row]
+        learned = index[:, 0, 3 * columns :]
+        self.learned_size = learned.size
+        positive = [learned, index[0, 0, columns : 3 * columns], index[1, 0, : 3 * columns]]
+        positive += [index[0, 1, columns : 2 * columns], index[1, 1, : 2 * columns]]
+        self._picks = np.concatenate([part.ravel() for part in [*positive, index[0, :, :columns]]])
+        self._positive = sum(part.size for part in positive)
+        self.size = len(self._picks)
+
+    def _advance(self, mel: Floats) -> Floats:
+        """The kept rows, and after them one for each new step."""
+        columns, kept = self._columns, WINDOW_STEPS - 1
+        features = self.front_end.features(mel)
+        taps = self._backbone.run(features[:, : self._mfccs])
+        frames = features.reshape(-1, self.stride, columns)
+        mean = self._step_mean @ frames
+        frames -= mean
+        frames *= frames
+        rows = np.empty((kept + len(frames), self._row_size), np.float32)
+        rows[:kept] = self._history
+        rows[kept:, :columns] = mean[:, 0]
+        np.sqrt((self._step_mean @ frames)[:, 0], out=rows[kept:, columns : 2 * columns])
+        np.abs(mean[:, 0] - rows[kept - 1 : -1, :columns], out=rows[kept:, 2 * columns : 3 * columns])
+        rows[kept:, 3 * columns :] = taps
+        self._history = rows[-kept:]
+        return rows
+
+    def _pool(self, rows: Floats) -> Windows:
+        count = len(rows) - WINDOW_STEPS + 1
+        levels = rows[:, self._columns - 1]
+        weights = np.exp(self._exponents * levels) * self._in_window[:count, : len(rows)]
+        totals = np.add.reduce(weights, 2, keepdims=True)
+        weights /= totals
+        moments = np.concatenate(weighted_moments(weights.reshape(2 * count, -1), rows))
+        embeddings = moments.reshape(4, count, -1).swapaxes(0, 1).reshape(count, -1).take(self._picks, 1)
+        positive = embeddings[:, : self._positive]
+        positive += ROOT_OFFSET
+        np.sqrt(positive, out=positive)
+        return Windows(embeddings, totals[0, :, 0], levels[-count:])

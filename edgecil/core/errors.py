@@ -1,0 +1,22 @@
+"""The one error family."""
+
+
+class EdgecilError(Exception):
+    """A failure that the user can act on: `message` names the cause, and `hint` says what to do."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class AudioError(EdgecilError):
+    """One recording cannot be used. Others in the same batch may be fine."""
+
+
+def require_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise EdgecilError(f"The {name} cannot be {value}.", f"Choose from {low:g} to {high:.10g}.")

@@ -1,0 +1,146 @@
+"""Samples to mel power, and mel power to features. Training and the device share this code."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from edgecil.core.audio import read_chunks
+from edgecil.core.units import Arrays, Audio, Floats
+
+# After the MFCCs come a few broad bands and the level, which only the head reads.
+BROAD_BANDS = 8
+
+
+class FrontEndSettings(msgspec.Struct, frozen=True):
+    """Lengths are in samples."""
+
+    sample_rate: int = 16_000
+    frame_length: int = 400
+    # Eight of these, the network's stride, make 0.1 s.
+    frame_hop: int = 200
+    fft_size: int = 512
+    bands: int = 64
+    low_hz: float = 50.0
+    high_hz: float = 8_000.0
+    preemphasis: float = 0.97
+    coefficients: int = 40
+    power_floor: float = 1e-11
+
+    @property
+    def columns(self) -> int:
+        return self.coefficients + BROAD_BANDS + 1
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    settings: FrontEndSettings
+    filter_bank: Floats  # [FFT bins, bands]
+    mean: Floats  # [columns]
+    deviation: Floats  # [columns]
+
+    def features(self, mel: Floats) -> Floats:
+        """[frames, bands] of power to standardized [frames, columns]: MFCCs, broad bands, and the log of the level."""
+        power = np.empty((len(mel), mel.shape[1] + 1), np.float32)
+        floored = np.maximum(mel, self._floor, out=power[:, :-1])
+        power[:, -1] = self.mean_square(floored)
+        features = np.log(power, out=power).dot(self._transform)
+        features -= self._offset
+        return features
+
+    def mean_square(self, mel: Floats) -> Floats:
+        """Each frame's power as it was before pre-emphasis, with full scale at 1."""
+        return mel.dot(self._level_weights)
+
+    def decibels(self, level: Floats) -> Floats:
+        """The standardized level column, in dB below full scale."""
+        return (level * self.deviation[-1] + self.mean[-1]) * np.float32(10 / np.log(10))
+
+    def spectrogram(self, audio: Audio, array_rate: int | None = None) -> Floats:
+        """The mel power of a whole recording, [frames, bands]."""
+        return np.concatenate(list(self.mel_chunks(audio, array_rate)))
+
+    def mel_chunks(self, audio: Audio, array_rate: int | None = None, group: int = 1) -> Iterator[Floats]:
+        stream = MelStream(self, group)
+        yield from map(stream.push, read_chunks(audio, self.settings.sample_rate, array_rate))
+        yield stream.finish()
+
+    def standardized_on(self, mel: Floats) -> "FrontEnd":
+        features = self.features(mel) * self.deviation + self.mean
+        return replace(self, mean=features.mean(0), deviation=np.maximum(features.std(0), 0.1))
+
+    def arrays(self) -> Arrays:
+        return {"filter_bank": self.filter_bank, "mean": self.mean, "deviation": self.deviation}
+
+    @cached_property
+    def window(self) -> Floats:
+        return np.hanning(self.settings.frame_length).astype(np.float32)
+
+    @cached_property
+    def band_hz(self) -> Floats:
+        bin_hz = np.fft.rfftfreq(self.settings.fft_size, 1 / self.settings.sample_rate)
+        return bin_hz @ self.filter_bank / self.filter_bank.sum(0)
+
+    @cached_property
+    def _floor(self) -> Floats:
+        return np.array(self.settings.power_floor, np.float32)
+
+    @cached_property
+    def _level_weights(self) -> Floats:
+        delay = np.exp(-2j * np.pi * self.band_hz / self.settings.sample_rate)
+        emphasis = np.abs(1 - self.settings.preemphasis * delay) ** 2
+        return (2 / emphasis / np.sum(self.window**2)).astype(np.float32)
+
+    @cached_property
+    def _transform(self) -> Floats:
+        bands, coefficients = self.settings.bands, self.settings.coefficients
+        cosines = np.cos(np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(coefficients)))
+        transform = np.zeros((bands + 1, self.settings.columns))
+        transform[:-1, :coefficients] = cosines / np.linalg.norm(cosines, axis=0)
+        transform[np.arange(bands), coefficients + np.arange(bands) * BROAD_BANDS // bands] = BROAD_BANDS / bands
+        transform[-1, -1] = 1
+        return (transform / self.deviation).astype(np.float32)
+
+    @cached_property
+    def _offset(self) -> Floats:
+        return (self.mean / self.deviation).astype(np.float32)
+
+
+class MelStream:
+    """Computes each frame once, `group` frames at a time. Silence is taken to come before the first sample."""
+
+    def __init__(self, front_end: FrontEnd, group: int = 1) -> None:
+        settings = front_end.settings
+        self._settings = settings
+        self._window = front_end.window
+        self._filter_bank = front_end.filter_bank
+        self._preemphasis = np.array(-settings.preemphasis, np.float32)
+        self._group_samples = group * settings.frame_hop
+        # The frames' overlap, and one sample more for pre-emphasis.
+        self._kept = settings.frame_length - settings.frame_hop + 1
+        self._pending: Floats = np.zeros(self._kept, np.float32)
+
+    def push(self, samples: Floats) -> Floats:
+        """float32 samples to the mel power of the frames that they complete, [frames, bands]."""
+        settings = self._settings
+        signal = np.concatenate((self._pending, samples))
+        used = (len(signal) - self._kept) // self._group_samples * self._group_samples
+        self._pending = signal[used:]
+        if not used:
+            return np.empty((0, settings.bands), np.float32)
+        emphasized = signal[:-1] * self._preemphasis
+        emphasized += signal[1:]
+        count = used // settings.frame_hop
+        frames = np.ndarray((count, settings.frame_length), np.float32, emphasized, 0, (4 * settings.frame_hop, 4))
+        # NumPy transforms several rows at once only if it need not pad them itself.
+        padded = np.zeros((count, settings.fft_size), np.float32)
+        np.multiply(frames, self._window, out=padded[:, : settings.frame_length])
+        power = np.abs(np.fft.rfft(padded, norm="ortho"))
+        power *= power
+        return power.dot(self._filter_bank)
+
+    def finish(self) -> Floats:
+        """Completes the last group with silence."""
+        return self.push(np.zeros((self._kept - len(self._pending)) % self._group_samples, np.float32))

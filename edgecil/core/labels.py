@@ -1,0 +1,24 @@
+"""What a class may be called."""
+
+import unicodedata
+
+from edgecil.core.errors import EdgecilError
+
+MAX_LABEL_LENGTH = 100
+MAX_CLASSES = 2_000
+
+
+def clean_label(text: str) -> str:
+    """Composes accents, so that a name from a macOS folder equals the same name typed."""
+    label = unicodedata.normalize("NFC", text).strip()
+    if not 1 <= len(label) <= MAX_LABEL_LENGTH or any(unicodedata.category(c) in ("Cc", "Cs") for c in label):
+        raise EdgecilError(
+            f"{label[:MAX_LABEL_LENGTH]!r} cannot be a label.",
+            f"Use 1 to {MAX_LABEL_LENGTH} characters, and no control characters.",
+        )
+    return label
+
+
+def require_room_for(classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise EdgecilError(f"That makes {classes} classes, and the limit is {MAX_CLASSES}.", "Merge or drop some.")

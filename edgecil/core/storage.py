@@ -1,0 +1,136 @@
+"""Folders that are either whole or as they were: a manifest, and files named by their hashes.
+
+New files are written beside the old ones, and one rename of the manifest switches over.
+"""
+
+import hashlib
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from edgecil.core.errors import EdgecilError
+from edgecil.core.units import Arrays, PathLike
+
+Kind: TypeAlias = Literal["run", "bundle"]
+Content = TypeVar("Content")
+
+FORMAT_VERSION = 1
+_KINDS: tuple[Kind, ...] = ("run", "bundle")
+_STORED_NAME = re.compile(r"[a-z_]+-[0-9a-f]{12}\.(safetensors|onnx)")
+
+
+class _Versioned(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _Manifest(_Versioned):
+    files: dict[str, str]  # name to SHA-256
+    content: Any
+    sha256: str = ""
+
+    def checksum(self) -> str:
+        return digest(msgspec.json.encode([self.files, self.content], order="sorted"))
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def pack(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
+    # safetensors stores an array that is not contiguous wrongly, and says nothing.
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata)
+
+
+def unpack(data: bytes) -> Arrays:
+    return safetensors.numpy.load(data)
+
+
+def kind_of(folder: PathLike) -> Kind | None:
+    return next((kind for kind in _KINDS if Path(folder, f"{kind}.json").is_file()), None)
+
+
+def prepare_folder(folder: PathLike, kind: Kind) -> Path:
+    """Called before the work, so that a folder that cannot be used is refused at once."""
+    if (present := kind_of(folder)) not in (None, kind):
+        raise EdgecilError(f"{folder} holds a {present}.", f"Choose another folder for the {kind}.")
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise EdgecilError(f"Cannot make the folder {folder}: {error.strerror}.", "Choose another.") from error
+    return Path(folder)
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Replaces `path` in one step, durably."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise EdgecilError(f"Cannot write {path}: {error.strerror}.", "Check the folder and the free space.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: dict[str, bytes]) -> None:
+    """`files` maps names such as "weights.safetensors" to their bytes."""
+    root = prepare_folder(folder, kind)
+    hashes = {}
+    for name, data in files.items():
+        stored = Path(name).with_stem(f"{Path(name).stem}-{digest(data)[:12]}").name
+        hashes[stored] = digest(data)
+        write_file(root / stored, data)
+    manifest = _Manifest(f"edgecil-{kind}", FORMAT_VERSION, hashes, msgspec.to_builtins(content))
+    manifest.sha256 = manifest.checksum()
+    write_file(root / f"{kind}.json", msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    for path in root.iterdir():
+        if _STORED_NAME.fullmatch(path.name) and path.name not in hashes:
+            path.unlink()
+
+
+def read_folder(folder: PathLike, kind: Kind, content_type: type[Content]) -> tuple[Content, dict[str, bytes]]:
+    """The content and the files, under the names that they were written with. Every hash is checked."""
+    if (present := kind_of(folder)) != kind:
+        found = f"{folder} holds a {present}, not a {kind}." if present else f"There is no {kind} at {folder}."
+        raise EdgecilError(found, f"Give a folder made by `edgecil {'train' if kind == 'run' else 'export'}`.")
+    try:
+        text = Path(folder, f"{kind}.json").read_bytes()
+        require_version(msgspec.json.decode(text, type=_Versioned).version, f"The {kind} at {folder}")
+        manifest = msgspec.json.decode(text, type=_Manifest)
+        if manifest.sha256 != manifest.checksum():
+            raise ValueError(f"{kind}.json does not match its checksum")
+        files = dict(_read_file(Path(folder), name, sha256) for name, sha256 in manifest.files.items())
+        return msgspec.convert(manifest.content, content_type), files
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise EdgecilError(
+            f"The {kind} at {folder} is damaged: {error}.", "Copy it again, or make it again."
+        ) from error
+
+
+def require_version(version: int, subject: str) -> None:
+    if version > FORMAT_VERSION:
+        raise EdgecilError(
+            f"{subject} has format version {version}, and this edgecil reads up to {FORMAT_VERSION}.",
+            "Upgrade edgecil.",
+        )
+
+
+def _read_file(folder: Path, name: str, sha256: str) -> tuple[str, bytes]:
+    if not _STORED_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not a name that edgecil writes")
+    if not (folder / name).is_file():
+        raise ValueError(f"{name} is missing")
+    data = (folder / name).read_bytes()
+    if digest(data) != sha256:
+        raise ValueError(f"{name} does not match its checksum")
+    return name.partition("-")[0] + Path(name).suffix, data

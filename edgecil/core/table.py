@@ -1,0 +1,158 @@
+"""The prototype table: all that a head knows of its classes, in closed form, with no audio."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgecil.core.units import Arrays, Floats
+
+# The covariance is pulled towards its diagonal as if by this many examples.
+PRIOR_EXAMPLES = 60
+# The backbone has seen its training clips, which makes its part of the embedding look tighter than it is.
+LEARNED_RIDGE = 5.0
+# A mean of few examples is far from everything. This many times the expected excess is credited back to it.
+FEW_EXAMPLES_CREDIT = 2.0
+# Stands in for the agreement of a prototype that has one example.
+LONE_AGREEMENT = 0.8
+WHITENED_SIZE = 96
+_VARIANCE_FLOOR = 1e-4
+_COVARIANCES = ("scatter", "view_covariance")
+
+
+class Lesson(NamedTuple):
+    """The examples of one new prototype. With no label it is a sound to ignore."""
+
+    label: str | None
+    examples: Floats  # [examples, size]
+
+
+@dataclass(frozen=True)
+class PrototypeTable:
+    """A label may own several prototypes. The first `learned` numbers of an embedding come from the backbone."""
+
+    labels: tuple[str | None, ...]
+    means: Floats  # [prototypes, size]
+    counts: Floats  # [prototypes]
+    credits: Floats  # [prototypes], added to the logits
+    agreements: Floats  # [prototypes], mean cosine of an example to the mean of the others
+    selected_means: Floats  # [prototypes, learned], over the examples that the network gets right; for AFT
+    radii: Floats  # [prototypes], root mean variance of the learned part; for AFT
+    scatter: Floats  # [size, size], of examples around their prototypes, summed
+    view_covariance: Floats  # [size, size], of views around their example
+    learned_variance: Floats  # [learned]
+    centre: Floats  # [size]
+    whitening: Floats  # [size, WHITENED_SIZE]; fixed by the first training, so a cosine means the same ever after
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({label for label in self.labels if label is not None})
+
+    def taught(self, lessons: Sequence[Lesson]) -> "PrototypeTable":
+        """This table with one more prototype for each lesson."""
+        if not lessons:
+            return self
+        means = np.array([lesson.examples.mean(0) for lesson in lessons])
+        counts = np.array([len(lesson.examples) for lesson in lessons], np.float32)
+        offsets = np.concatenate([lesson.examples - mean for lesson, mean in zip(lessons, means, strict=True)])
+        learned = len(self.learned_variance)
+        starts = (np.cumsum(counts) - counts).astype(int)
+        grown = replace(
+            self,
+            labels=(*self.labels, *(lesson.label for lesson in lessons)),
+            means=np.vstack((self.means, means)),
+            counts=np.append(self.counts, counts),
+            agreements=np.append(self.agreements, np.float32([self._agreement(x.examples) for x in lessons])),
+            selected_means=np.vstack((self.selected_means, means[:, :learned])),
+            radii=np.append(
+                self.radii, np.sqrt(np.add.reduceat(np.mean(offsets[:, :learned] ** 2, 1), starts) / counts)
+            ),
+            scatter=self.scatter + offsets.T @ offsets,
+        )
+        spreads = np.add.reduceat(np.vecdot(offsets, grown.solve(offsets)), starts)
+        credits = FEW_EXAMPLES_CREDIT * spreads / np.maximum(counts * (counts - 1), 1) / 2
+        return replace(grown, credits=np.append(self.credits, credits.astype(np.float32)))
+
+    def solve(self, vectors: Floats) -> Floats:
+        """[n, size] times the inverse of the shared covariance."""
+        examples = max(float(np.sum(self.counts - 1)), 1)
+        covariance = self.view_covariance + self.scatter / np.float64(examples)
+        ridge = covariance.diagonal() + _VARIANCE_FLOOR
+        ridge[: len(self.learned_variance)] += LEARNED_RIDGE * self.learned_variance
+        covariance[np.diag_indices_from(covariance)] += ridge * PRIOR_EXAMPLES / (PRIOR_EXAMPLES + examples)
+        return np.linalg.solve(covariance, vectors.T).T
+
+    def directions(self, embeddings: Floats) -> Floats:
+        """Unit vectors in the whitened space, where the cosine says how familiar a sound is."""
+        whitened = (embeddings - self.centre) @ self.whitening
+        return whitened / (np.linalg.norm(whitened, axis=-1, keepdims=True) + 1e-9)
+
+    def moved(self, matrix: Floats, offset: Floats) -> "PrototypeTable":
+        """This table for a new backbone, whose learned features are `old @ matrix + offset`."""
+        learned = len(offset)
+        whole = np.eye(len(self.centre), dtype=np.float32)
+        whole[:learned, :learned] = matrix
+        shift = np.pad(offset, (0, len(self.centre) - learned))
+        return replace(
+            self,
+            means=self.means @ whole + shift,
+            centre=self.centre @ whole + shift,
+            selected_means=self.selected_means @ matrix + offset,
+            scatter=whole.T @ self.scatter @ whole,
+            view_covariance=whole.T @ self.view_covariance @ whole,
+        )
+
+    def arrays(self) -> Arrays:
+        """Covariances are stored as deviations and a 16-bit triangle of correlations, a quarter of the size."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "labels"}
+        for name in _COVARIANCES:
+            deviation = np.sqrt(arrays[name].diagonal() + 1e-12)
+            correlation = arrays[name] / np.outer(deviation, deviation)
+            arrays[name] = np.round(correlation[np.tri(len(deviation), dtype=bool)].clip(-1, 1) * 32767).astype(
+                np.int16
+            )
+            arrays[f"{name}_deviation"] = deviation
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, labels: Sequence[str | None], stored: Arrays) -> "PrototypeTable":
+        arrays = dict(stored)
+        for name in _COVARIANCES:
+            deviation = arrays.pop(f"{name}_deviation")
+            lower = np.zeros((len(deviation), len(deviation)), np.float32)
+            lower[np.tri(len(deviation), dtype=bool)] = arrays[name] / np.float32(32767)
+            arrays[name] = (lower + np.tril(lower, -1).T) * np.outer(deviation, deviation)
+        return cls(tuple(labels), **arrays)
+
+    def _agreement(self, examples: Floats) -> float:
+        if len(examples) == 1:
+            return LONE_AGREEMENT
+        others = (examples.sum(0) - examples) / (len(examples) - 1)
+        return float(np.vecdot(self.directions(examples), self.directions(others)).mean())
+
+
+def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int) -> PrototypeTable:
+    """A table with no prototypes yet, whose centre and whitening suit `lessons`."""
+    examples = np.concatenate([lesson.examples for lesson in lessons])
+    offsets = np.concatenate([lesson.examples - lesson.examples.mean(0) for lesson in lessons])
+    variance = examples.var(0) + view_covariance.diagonal() + _VARIANCE_FLOOR
+    deviation = np.sqrt(variance)
+    within = (view_covariance + offsets.T @ offsets / len(offsets)) / np.outer(deviation, deviation)
+    strengths, axes = np.linalg.eigh(within)
+    whitening = axes[:, -WHITENED_SIZE:] / np.sqrt(strengths[-WHITENED_SIZE:] + 0.5) / deviation[:, None]
+    none = np.zeros(0, np.float32)
+    return PrototypeTable(
+        labels=(),
+        means=examples[:0],
+        counts=none,
+        credits=none,
+        agreements=none,
+        selected_means=examples[:0, :learned],
+        radii=none,
+        scatter=np.zeros_like(view_covariance),
+        view_covariance=view_covariance,
+        learned_variance=variance[:learned],
+        centre=examples.mean(0),
+        whitening=whitening,
+    )

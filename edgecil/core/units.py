@@ -1,0 +1,16 @@
+"""Names for the kinds of value that cross module boundaries."""
+
+import os
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+Seconds: TypeAlias = float
+Decibels: TypeAlias = float
+PathLike: TypeAlias = str | os.PathLike[str]
+# A file, or samples shaped [samples] or [samples, channels].
+Audio: TypeAlias = PathLike | NDArray[Any]

@@ -1,0 +1,1 @@
+"""Training in PyTorch: the loop, and the class-incremental methods."""

@@ -1,0 +1,59 @@
+"""AFT, from "AFT: An Exemplar-Free Class Incremental Learning Method for Environmental Sound Classification".
+
+    loss = CE(g(f(x)), y) + alpha·‖f(x) - f_old(x)‖ + beta·‖f(x) - M(f_old(x))‖ + gamma·CE(g(M(z)), class of z)
+
+where z is drawn around an old class's prototype.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgecil.core.run import Run
+from edgecil.core.units import Floats
+from edgecil.training.methods import FineTuning, MethodSettings
+from edgecil.training.network import Network
+
+SAMPLES_PER_BATCH = 256
+
+
+class Aft(FineTuning):
+    def __init__(self, network: Network, run: Run, settings: MethodSettings) -> None:
+        super().__init__(network, run, settings)
+        table, size = run.table, network.classifier.in_features
+        rows = [row for row, label in enumerate(table.labels) if label is not None]
+        self._prototypes = self.tensor((table.selected_means if settings.selective else table.means[:, :size])[rows])
+        self._radii = self.tensor(table.radii[rows, None])
+        self._classes = self.tensor(np.array([run.labels.index(label) for label in table.labels if label is not None]))
+        # M starts as the identity, and stays so when beta is 0.
+        self._matrix = nn.Parameter(torch.eye(size, device=self._radii.device))
+        self._offset = nn.Parameter(torch.zeros(size, device=self._radii.device))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [*super().parameter_groups(), {"params": [self._matrix, self._offset], "lr": self.backbone_rate}]
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        new, old = self.network.embed(features), self.old.embed(features)
+        classify = self.network.classifier
+        distillation = (new - old).norm(dim=1).mean()
+        transformation = (new - self._transform(old)).norm(dim=1).mean()
+        samples, classes = self._sample_old_classes()
+        # If this term could move M, it would bend it in directions that the new classes never cover.
+        feature_space = functional.cross_entropy(classify(self._transform(samples).detach()), classes)
+        alpha, beta, gamma = self.settings.alpha, self.settings.beta, self.settings.gamma
+        new_classes = functional.cross_entropy(classify(new), targets)
+        return new_classes + alpha * distillation + beta * transformation + gamma * feature_space
+
+    def feature_map(self, features: Tensor) -> tuple[Floats, Floats]:
+        return self._matrix.detach().cpu().numpy(), self._offset.detach().cpu().numpy()
+
+    def _transform(self, old: Tensor) -> Tensor:
+        return old @ self._matrix + self._offset
+
+    def _sample_old_classes(self) -> tuple[Tensor, Tensor]:
+        rows = torch.randint(len(self._classes), (SAMPLES_PER_BATCH,), device=self._radii.device)
+        prototypes = self._prototypes[rows]
+        return prototypes + self._radii[rows] * torch.randn_like(prototypes), self._classes[rows]

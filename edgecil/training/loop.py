@@ -1,0 +1,112 @@
+"""The training loop that the first training and every incremental method share."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from edgecil.core import storage
+from edgecil.core.errors import EdgecilError
+from edgecil.core.progress import track
+from edgecil.training.network import Network
+
+CHECKPOINT_NAME = "checkpoint.safetensors"
+CHECKPOINT_SECONDS = 5.0
+_WARM_UP_SHARE = 0.2
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+@dataclass
+class Loop:
+    """Each step is seeded by its number, so a resumed loop ends exactly where an unbroken one would."""
+
+    network: Network
+    optimizer: torch.optim.Optimizer
+    draw: Callable[[np.random.Generator], tuple[Tensor, Tensor]]
+    loss: Callable[[Tensor, Tensor], Tensor]
+    steps: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._next_step = 0
+        self._rates = [group["lr"] for group in self.optimizer.param_groups]
+        # How much of the loss's fall each backbone weight's moves account for: SI's path integral.
+        self.path_integral = torch.zeros_like(self.network.backbone_vector())
+
+    def run(self, progress: bool, checkpoint: "Checkpoint | None" = None) -> None:
+        if checkpoint:
+            self._restore(checkpoint.read())
+        saved = time.monotonic()
+        # NumPy's idle BLAS threads would spin against torch's.
+        with torch.random.fork_rng(devices=[]), threadpool_limits(1, "blas"):
+            for step in track(range(self._next_step, self.steps), "training", progress):
+                self._step(step)
+                if checkpoint and (time.monotonic() - saved > CHECKPOINT_SECONDS or step == self.steps - 1):
+                    checkpoint.write(self._state(step + 1))
+                    saved = time.monotonic()
+        self.network.eval()
+
+    def _step(self, step: int) -> None:
+        rng = np.random.default_rng([self.seed, step])
+        torch.manual_seed(int(rng.integers(2**62)))
+        done = (step + 0.5) / self.steps
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * min(done / _WARM_UP_SHARE, math.cos(math.pi / 2 * done) ** 0.5)
+        features, targets = self.draw(rng)
+        device = self.path_integral.device
+        loss = self.loss(features.to(device), targets.to(device))
+        if not loss.isfinite():
+            raise EdgecilError("Training diverged: the loss is no longer a number.", "Lower the learning rate.")
+        self.optimizer.zero_grad()
+        loss.backward()
+        before = self.network.backbone_vector().detach()
+        self.optimizer.step()
+        self.path_integral -= self.network.backbone_gradient() * (self.network.backbone_vector().detach() - before)
+
+    def _state(self, next_step: int) -> dict[str, Tensor]:
+        state = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            state |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+        return state | {"path_integral": self.path_integral, "next_step": torch.tensor(next_step)}
+
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        if not state:
+            return
+        self.network.load_state_dict({name: state[f"network/{name}"] for name in self.network.state_dict()})
+        optimizer = self.optimizer.state_dict()
+        for key in filter(lambda key: key.startswith("optimizer/"), state):
+            _, index, name = key.split("/")
+            optimizer["state"].setdefault(int(index), {})[name] = state[key]
+        self.optimizer.load_state_dict(optimizer)
+        self.path_integral.copy_(state["path_integral"])
+        self._next_step = int(state["next_step"])
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """An unfinished loop's state. It is taken up only by a job with the same `fingerprint`."""
+
+    path: Path
+    fingerprint: str
+
+    def write(self, state: dict[str, Tensor]) -> None:
+        arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
+        storage.write_file(self.path, storage.pack(arrays, {"job": self.fingerprint}))
+
+    def read(self) -> dict[str, Tensor]:
+        try:
+            with safetensors.safe_open(self.path, "pt") as file:
+                same_job = file.metadata() == {"job": self.fingerprint}
+                return {name: file.get_tensor(name).clone() for name in file.keys()} if same_job else {}  # noqa: SIM118
+        except (FileNotFoundError, safetensors.SafetensorError):
+            return {}
