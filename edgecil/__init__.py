@@ -1,0 +1,58 @@
+"""Sound classifiers that keep learning after they are deployed.
+
+Names are imported on first use, so that a device never loads what only a workstation needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgecil.core.errors import AudioError, EdgecilError
+
+if TYPE_CHECKING:
+    from edgecil.core.run import open_run as open_run
+    from edgecil.training.extend import extend as extend
+    from edgecil.training.train import train as train
+    from edgecil.workflows.class_protocol import compare_classes as compare_classes
+    from edgecil.workflows.demo import demo as demo
+    from edgecil.workflows.pictures import draw_confusion as draw_confusion
+    from edgecil_device.bench import bench as bench
+    from edgecil_device.events import Event as Event
+    from edgecil_device.inspection import inspect as inspect
+    from edgecil_device.model import Model as Model
+    from edgecil_device.model import evaluate as evaluate
+    from edgecil_device.model import load as load
+    from edgecil_export.export import export as export
+
+_MODULES = {
+    "open_run": "edgecil.core.run",
+    "extend": "edgecil.training.extend",
+    "train": "edgecil.training.train",
+    "compare_classes": "edgecil.workflows.class_protocol",
+    "demo": "edgecil.workflows.demo",
+    "draw_confusion": "edgecil.workflows.pictures",
+    "bench": "edgecil_device.bench",
+    "Event": "edgecil_device.events",
+    "inspect": "edgecil_device.inspection",
+    "Model": "edgecil_device.model",
+    "evaluate": "edgecil_device.model",
+    "load": "edgecil_device.model",
+    "export": "edgecil_export.export",
+}
+
+__all__ = ["AudioError", "EdgecilError"]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'edgecil' has no attribute {name!r}")
+    try:
+        return getattr(import_module(_MODULES[name]), name)
+    except ModuleNotFoundError as error:
+        raise EdgecilError(
+            f"`{name}` needs {error.name}, which is not installed.",
+            "Install edgecil with its train extra: `pip install '.[train]'` in its folder.",
+        ) from error

@@ -11,7 +11,7 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from edgecil.core.errors import AudioError, EdgecilError
+from edgecil.core.errors import AudioError
 from edgecil.core.units import Audio, Floats, PathLike
 
 _SUFFIXES = "3gp aac aif aifc aiff amr au caf flac m4a mka mkv mov mp3 mp4 oga ogg opus w64 wav wave webm wma wv"
@@ -89,15 +89,15 @@ def require_finite(samples: Floats, name: str) -> Floats:
     return samples
 
 
-def expand_folders(paths: Iterable[PathLike]) -> Iterator[PathLike]:
-    """Files as they were given, and each folder's audio files."""
-    for path in paths:
-        if not Path(path).is_dir():
+def expand_folders(paths: Audio | Iterable[Audio]) -> Iterator[Audio]:
+    """Files and arrays as they were given, and each folder's audio files."""
+    for path in [paths] if isinstance(paths, str | os.PathLike | np.ndarray) else paths:
+        if isinstance(path, np.ndarray) or not Path(path).is_dir():
             yield path
         elif files := find_audio(Path(path)):
             yield from files
         else:
-            raise EdgecilError(f"There are no audio files in {path}.", "Check the folder's name.")
+            raise AudioError(f"There are no audio files in {path}.", "Check the folder's name.")
 
 
 def _split(samples: NDArray[Any], rate: int) -> Iterator[tuple[Floats, int]]:

@@ -51,6 +51,7 @@ class FloatStream:
     def activations(self, features: Floats) -> dict[str, Floats]:
         """Every tensor of the graph, each [frames, channels]."""
         tensors = {INPUT: features}
+        result: Floats
         for operation in self.graph.operations:
             source = tensors[operation.source]
             if isinstance(operation, Add):

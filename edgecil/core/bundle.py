@@ -10,8 +10,8 @@ from edgecil.core.graph import Graph
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Arrays, PathLike
 
-# The int8 file's output. Its input is graph.INPUT, and each context's update is "<context>_next".
-OUTPUT = "taps"
+# The int8 file takes graph.INPUT and the contexts. It gives OUTPUT, and each context's update under its name + NEXT.
+OUTPUT, NEXT = "taps", "_next"
 
 
 class BundleInfo(msgspec.Struct, frozen=True):
@@ -38,11 +38,16 @@ class Bundle:
     # An input and the output that the backbone gave at export, under the int8 file's names for them.
     self_test: Arrays
 
-    def save(self, folder: PathLike) -> None:
+    @property
+    def space(self) -> str:
+        return self.info.space
+
+    def save(self, folder: PathLike) -> int:
+        """Returns the size in bytes."""
         parts = {"front_end": self.front_end.arrays(), "table": self.table.arrays(), "self_test": self.self_test}
         files = {f"{name}.safetensors": storage.pack(arrays) for name, arrays in parts.items()}
         manifest = _Manifest(self.info, self.front_end.settings, self.table.labels)
-        storage.write_folder(folder, "bundle", manifest, files | {"backbone.onnx": self.onnx})
+        return storage.write_folder(folder, "bundle", manifest, files | {"backbone.onnx": self.onnx})
 
 
 def open_bundle(folder: PathLike) -> Bundle:

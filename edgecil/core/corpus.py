@@ -1,5 +1,6 @@
 """A dataset's spectrograms, decoded once and read back from a temporary file as they are needed."""
 
+import logging
 import tempfile
 from collections.abc import Iterable, Sequence
 
@@ -38,6 +39,10 @@ class Corpus:
 
     def __getitem__(self, clip: Clip) -> Recording:
         return self._recordings[clip]
+
+    def log_skipped(self) -> None:
+        for problem in self.skipped:
+            logging.getLogger("edgecil").warning("Skipped: %s", problem)
 
     def require_labels(self, labels: Iterable[str]) -> None:
         if lost := sorted(set(labels) - {clip.label for clip in self.clips}):

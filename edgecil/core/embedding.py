@@ -63,11 +63,11 @@ class Embedder:
         for name, context in self._silent_contexts.items():
             self._backbone.contexts[name][:] = context
 
-    def push(self, mel: Floats) -> Iterator[Windows]:
-        """Whole steps of mel power to the window that ends at each step, a block at a time."""
-        block = _BLOCK_STEPS * self.stride
+    def push(self, mel: Floats, hop: int = 1) -> Iterator[Windows]:
+        """Mel power, in whole hops of `hop` steps, to the window that ends at each hop, a block at a time."""
+        block = _BLOCK_STEPS // hop * hop * self.stride
         for start in range(0, len(mel), block):
-            yield self._pool(self._advance(mel[start : start + block]))
+            yield self._pool(self._advance(mel[start : start + block]), hop)
 
     def clip_windows(self, mel_chunks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
         """Embeddings and loudness of the windows that lie inside a clip. A short clip is padded to one window.
@@ -127,10 +127,11 @@ class Embedder:
         self._history = rows[-kept:]
         return rows
 
-    def _pool(self, rows: Floats) -> Windows:
-        count = len(rows) - WINDOW_STEPS + 1
+    def _pool(self, rows: Floats, hop: int = 1) -> Windows:
+        steps = len(rows) - WINDOW_STEPS + 1
+        count = steps // hop
         levels = rows[:, self._columns - 1]
-        weights = np.exp(self._exponents * levels) * self._in_window[:count, : len(rows)]
+        weights = np.exp(self._exponents * levels) * self._in_window[hop - 1 : steps : hop, : len(rows)]
         totals = np.add.reduce(weights, 2, keepdims=True)
         weights /= totals
         moments = np.concatenate(weighted_moments(weights.reshape(2 * count, -1), rows))
@@ -138,4 +139,4 @@ class Embedder:
         positive = embeddings[:, : self._positive]
         positive += ROOT_OFFSET
         np.sqrt(positive, out=positive)
-        return Windows(embeddings, totals[0, :, 0], levels[-count:])
+        return Windows(embeddings, totals[0, :, 0], levels[-steps:])

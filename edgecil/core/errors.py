@@ -1,5 +1,7 @@
 """The one error family."""
 
+from collections.abc import Collection
+
 
 class EdgecilError(Exception):
     """A failure that the user can act on: `message` names the cause, and `hint` says what to do."""
@@ -15,6 +17,11 @@ class EdgecilError(Exception):
 
 class AudioError(EdgecilError):
     """One recording cannot be used. Others in the same batch may be fine."""
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise EdgecilError(f"There is no {name} named {value!r}.", f"Choose one of {', '.join(choices)}.")
 
 
 def require_range(name: str, value: float, low: float, high: float) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from edgecil.core.errors import EdgecilError
-
 INPUT = "features"
 BATCH_NORM_EPSILON = 1e-5
 # For each backbone, how many residual blocks each of the three stages has.
@@ -56,6 +54,10 @@ class Graph(msgspec.Struct, frozen=True):
         return sum(map(self.channels, self.taps))
 
     @property
+    def weight_count(self) -> int:
+        return sum(conv.channels * conv.kernel * self.channels(conv.source) for conv in self.convolutions)
+
+    @property
     def memory(self) -> int:
         """An upper bound on the input frames that one output depends on."""
         return sum(conv.kernel * self.period(conv.source) for conv in self.convolutions)
@@ -83,8 +85,6 @@ class Graph(msgspec.Struct, frozen=True):
 
 def build_graph(backbone: str, width: float, input_channels: int) -> Graph:
     """TC-ResNet (Choi et al., 2019), with every convolution causal so that it can run on a stream."""
-    if backbone not in BACKBONES:
-        raise EdgecilError(f"There is no backbone named {backbone!r}.", f"Choose one of {', '.join(BACKBONES)}.")
     stem, *stages = (max(1, round(channels * width)) for channels in (16, 24, 32, 48))
     operations: list[Conv | Add] = [Conv("stem", INPUT, stem, kernel=3)]
     taps = ["stem"]

@@ -47,7 +47,7 @@ class Head:
         return odds[:, :-1] / (total + total * odds_of_unknown)[:, None]
 
     def clip_scores(self, windows: Iterable[tuple[Floats, Floats]]) -> Floats:
-        """The mean of a clip's windows. Loud and confident ones count most, so a short sound in a long clip is found."""
+        """The mean of a clip's windows. Loud and confident ones count most, so a short sound is not drowned."""
         total, total_weight = np.zeros(len(self.labels)), 0.0
         for embeddings, loudness in windows:
             scores = self.scores(embeddings)

@@ -8,9 +8,9 @@ from edgecil.core import storage
 from edgecil.core.backbone import FloatStream
 from edgecil.core.datasets import Clip
 from edgecil.core.embedding import Embedder
-from edgecil.core.errors import require_range
+from edgecil.core.errors import require_choice, require_range
 from edgecil.core.frontend import FrontEnd, FrontEndSettings
-from edgecil.core.graph import Graph
+from edgecil.core.graph import BACKBONES, Graph
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Arrays, PathLike
 
@@ -28,6 +28,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        require_choice("backbone", self.backbone, BACKBONES)
         require_range("width", self.width, 0.1, 8)
         require_range("epochs", 1 if self.epochs is None else self.epochs, 1, 100_000)
         require_range("batch size", self.batch_size, 2, 4096)

@@ -56,10 +56,14 @@ def kind_of(folder: PathLike) -> Kind | None:
     return next((kind for kind in _KINDS if Path(folder, f"{kind}.json").is_file()), None)
 
 
-def prepare_folder(folder: PathLike, kind: Kind) -> Path:
-    """Called before the work, so that a folder that cannot be used is refused at once."""
+def require_room_in(folder: PathLike, kind: Kind) -> None:
     if (present := kind_of(folder)) not in (None, kind):
         raise EdgecilError(f"{folder} holds a {present}.", f"Choose another folder for the {kind}.")
+
+
+def prepare_folder(folder: PathLike, kind: Kind) -> Path:
+    """Called before long work, so that a folder that cannot be used is refused at once."""
+    require_room_in(folder, kind)
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -82,8 +86,8 @@ def write_file(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: dict[str, bytes]) -> None:
-    """`files` maps names such as "weights.safetensors" to their bytes."""
+def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: dict[str, bytes]) -> int:
+    """`files` maps names such as "weights.safetensors" to their bytes. Returns the size of the whole."""
     root = prepare_folder(folder, kind)
     hashes = {}
     for name, data in files.items():
@@ -96,6 +100,7 @@ def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: d
     for path in root.iterdir():
         if _STORED_NAME.fullmatch(path.name) and path.name not in hashes:
             path.unlink()
+    return sum((root / name).stat().st_size for name in (f"{kind}.json", *hashes))
 
 
 def read_folder(folder: PathLike, kind: Kind, content_type: type[Content]) -> tuple[Content, dict[str, bytes]]:

@@ -63,7 +63,7 @@ class PrototypeTable:
             labels=(*self.labels, *(lesson.label for lesson in lessons)),
             means=np.vstack((self.means, means)),
             counts=np.append(self.counts, counts),
-            agreements=np.append(self.agreements, np.float32([self._agreement(x.examples) for x in lessons])),
+            agreements=np.append(self.agreements, [self.agreement_of_each(x.examples).mean() for x in lessons]),
             selected_means=np.vstack((self.selected_means, means[:, :learned])),
             radii=np.append(
                 self.radii, np.sqrt(np.add.reduceat(np.mean(offsets[:, :learned] ** 2, 1), starts) / counts)
@@ -74,19 +74,29 @@ class PrototypeTable:
         credits = FEW_EXAMPLES_CREDIT * spreads / np.maximum(counts * (counts - 1), 1) / 2
         return replace(grown, credits=np.append(self.credits, credits.astype(np.float32)))
 
+    def covariance(self) -> Floats:
+        """Of a view around its prototype. All prototypes share it."""
+        return self.view_covariance + self.scatter / np.float64(self._free_examples)
+
     def solve(self, vectors: Floats) -> Floats:
-        """[n, size] times the inverse of the shared covariance."""
-        examples = max(float(np.sum(self.counts - 1)), 1)
-        covariance = self.view_covariance + self.scatter / np.float64(examples)
+        """[n, size] times the inverse of the shrunk covariance."""
+        covariance = self.covariance()
         ridge = covariance.diagonal() + _VARIANCE_FLOOR
         ridge[: len(self.learned_variance)] += LEARNED_RIDGE * self.learned_variance
-        covariance[np.diag_indices_from(covariance)] += ridge * PRIOR_EXAMPLES / (PRIOR_EXAMPLES + examples)
+        covariance[np.diag_indices_from(covariance)] += ridge * PRIOR_EXAMPLES / (PRIOR_EXAMPLES + self._free_examples)
         return np.linalg.solve(covariance, vectors.T).T
 
     def directions(self, embeddings: Floats) -> Floats:
         """Unit vectors in the whitened space, where the cosine says how familiar a sound is."""
         whitened = (embeddings - self.centre) @ self.whitening
         return whitened / (np.linalg.norm(whitened, axis=-1, keepdims=True) + 1e-9)
+
+    def agreement_of_each(self, examples: Floats) -> Floats:
+        """The cosine of each example to the mean of the others."""
+        if len(examples) == 1:
+            return np.array([LONE_AGREEMENT], np.float32)
+        others = (examples.sum(0) - examples) / (len(examples) - 1)
+        return np.vecdot(self.directions(examples), self.directions(others))
 
     def moved(self, matrix: Floats, offset: Floats) -> "PrototypeTable":
         """This table for a new backbone, whose learned features are `old @ matrix + offset`."""
@@ -125,11 +135,9 @@ class PrototypeTable:
             arrays[name] = (lower + np.tril(lower, -1).T) * np.outer(deviation, deviation)
         return cls(tuple(labels), **arrays)
 
-    def _agreement(self, examples: Floats) -> float:
-        if len(examples) == 1:
-            return LONE_AGREEMENT
-        others = (examples.sum(0) - examples) / (len(examples) - 1)
-        return float(np.vecdot(self.directions(examples), self.directions(others)).mean())
+    @property
+    def _free_examples(self) -> float:
+        return max(float(np.sum(self.counts - 1)), 1)
 
 
 def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int) -> PrototypeTable:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgecil.core.run import Run
+from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Floats
 from edgecil.training.methods import FineTuning, MethodSettings
 from edgecil.training.network import Network
@@ -21,6 +22,8 @@ SAMPLES_PER_BATCH = 256
 
 
 class Aft(FineTuning):
+    classifier_rate = 5e-2
+
     def __init__(self, network: Network, run: Run, settings: MethodSettings) -> None:
         super().__init__(network, run, settings)
         table, size = run.table, network.classifier.in_features
@@ -28,6 +31,7 @@ class Aft(FineTuning):
         self._prototypes = self.tensor((table.selected_means if settings.selective else table.means[:, :size])[rows])
         self._radii = self.tensor(table.radii[rows, None])
         self._classes = self.tensor(np.array([run.labels.index(label) for label in table.labels if label is not None]))
+        self._shape = self.tensor(_noise_shape(table, size) if settings.shaped else np.eye(size, dtype=np.float32))
         # M starts as the identity, and stays so when beta is 0.
         self._matrix = nn.Parameter(torch.eye(size, device=self._radii.device))
         self._offset = nn.Parameter(torch.zeros(size, device=self._radii.device))
@@ -56,4 +60,10 @@ class Aft(FineTuning):
     def _sample_old_classes(self) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(self._classes), (SAMPLES_PER_BATCH,), device=self._radii.device)
         prototypes = self._prototypes[rows]
-        return prototypes + self._radii[rows] * torch.randn_like(prototypes), self._classes[rows]
+        return prototypes + self._radii[rows] * (torch.randn_like(prototypes) @ self._shape), self._classes[rows]
+
+
+def _noise_shape(table: PrototypeTable, size: int) -> Floats:
+    """A square root of the learned features' covariance, scaled so that a radius keeps its meaning."""
+    covariance = table.covariance()[:size, :size]
+    return np.linalg.cholesky(covariance / covariance.diagonal().mean() + 1e-4 * np.eye(size)).T.astype(np.float32)

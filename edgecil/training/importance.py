@@ -1,4 +1,4 @@
-"""How much each backbone weight matters to the classes just learned. EWC and SI need this long after the audio is gone."""
+"""How much each backbone weight matters to the classes just learned. EWC and SI need it after the audio is gone."""
 
 import numpy as np
 import torch

@@ -13,6 +13,7 @@ from edgecil.core.head import Head
 from edgecil.core.progress import track
 from edgecil.core.table import Lesson, PrototypeTable, seed_table
 from edgecil.core.units import Arrays, Floats
+from edgecil.training.readout import linear_logits
 
 
 class EmbeddedClips:
@@ -58,8 +59,7 @@ class EmbeddedClips:
 
 
 def _selected_mean(lesson: Lesson, weights: Arrays, outputs: Sequence[str]) -> Floats:
-    """AFT's selective compression: the mean of the examples that the network gets right, or of all if there are none."""
+    """AFT's selective compression: the mean of the examples that the network gets right, or else of all."""
     features = lesson.examples[:, : weights["classifier.weight"].shape[1]]
-    logits = features @ weights["classifier.weight"].T + weights["classifier.bias"]
-    correct = np.array(outputs)[logits.argmax(1)] == lesson.label
+    correct = np.array(outputs)[linear_logits(weights, features).argmax(1)] == lesson.label
     return (features[correct] if correct.any() else features).mean(0)

@@ -18,7 +18,7 @@ from edgecil.training.network import Network
 class MethodSettings(msgspec.Struct, frozen=True, kw_only=True):
     """Rates and `strength` default to the method's own. A weight of 0 switches its term off."""
 
-    batches: int = 60
+    batches: int = 150
     backbone_rate: float | None = None
     classifier_rate: float | None = None
     # The weight of EWC's, SI's, LwF's and LDC's penalty.
@@ -26,8 +26,10 @@ class MethodSettings(msgspec.Struct, frozen=True, kw_only=True):
     # AFT: feature distillation, the transformation network, and sampling from the prototype table.
     alpha: float = 1.0
     beta: float = 5.0
-    gamma: float = 5.0
+    gamma: float = 20.0
     selective: bool = True
+    # AFT's samples follow the table's shared covariance. Without this they are round, as published.
+    shaped: bool = True
 
     def __post_init__(self) -> None:
         require_range("number of batches", self.batches, 1, 1_000_000)
@@ -60,7 +62,7 @@ class FineTuning:
         return functional.cross_entropy(self.network(features), targets)
 
     def feature_map(self, features: Tensor) -> tuple[Floats, Floats]:
-        """After training, the matrix and offset that take old learned features to new ones. `features` are new views."""
+        """The matrix and offset that take old learned features to new ones. `features` are views of new clips."""
         size = self.network.classifier.in_features
         return np.eye(size, dtype=np.float32), np.zeros(size, np.float32)
 

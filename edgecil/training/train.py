@@ -39,7 +39,6 @@ def train(
     """
     settings = Recipe(**recipe)
     front_end = new_front_end(FrontEndSettings())
-    build_graph(settings.backbone, settings.width, front_end.settings.coefficients)
     clips = find_clips(data, folds)
     if len(labels_of(clips)) < 2:
         raise EdgecilError(

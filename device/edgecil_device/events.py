@@ -1,0 +1,193 @@
+"""Decisions to events: one for each sound, with its start and end.
+
+A sound stays in the window for seconds, so a high score says little about when it happened. Each decision therefore
+votes only for the steps of the sound that dominates its window. When a step leaves the window, the mean of its votes
+names it, and steps of one name that lie close together are one event.
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from edgecil.core.embedding import WINDOW_STEPS
+from edgecil.core.errors import EdgecilError, require_range
+from edgecil.core.labels import clean_label
+from edgecil.core.units import Decibels, Floats, Seconds
+from edgecil_device.stream import Decision
+
+DEFAULT_THRESHOLD = 0.5
+DEFAULT_HOLD: Seconds = 0.5
+DEFAULT_COOLDOWN: Seconds = 2.0
+# A sound reaches this far below its peak, unless that is too near the floor of its window.
+SOUND_DEPTH: Decibels = 20.0
+FLOOR_MARGIN: Decibels = 6.0
+MAX_PAUSE_STEPS = 5
+_BEFORE_THE_START: Decibels = -200.0
+
+# One value for every class, or values for some.
+PerClass = float | Mapping[str, float]
+
+
+class Event(msgspec.Struct, frozen=True):
+    label: str
+    score: float
+    start: Seconds
+    end: Seconds
+    # For `correct`. None where the event was not stored.
+    id: int | None = None
+
+
+class Setting:
+    """One of the three rules, for each class. The key "*" stands for the classes that are not named."""
+
+    def __init__(self, name: str, given: PerClass, default: float, highest: float) -> None:
+        values = given if isinstance(given, Mapping) else {"*": given}
+        self._name, self._values = name, {"*": default} | {clean_label(x): value for x, value in values.items()}
+        for value in self._values.values():
+            require_range(name, value, 0, highest)
+
+    def __getitem__(self, label: str) -> float:
+        return self._values.get(label, self._values["*"])
+
+    def require_labels(self, labels: list[str]) -> None:
+        if unknown := sorted(set(self._values) - {"*", *labels}):
+            raise EdgecilError(
+                f"A {self._name} is set for {unknown[0]!r}, which is not a label.", "`edgecil inspect` lists them."
+            )
+
+
+class EventRules:
+    def __init__(self, threshold: PerClass, hold: PerClass, cooldown: PerClass, labels: list[str]) -> None:
+        self.threshold = Setting("threshold", threshold, DEFAULT_THRESHOLD, 1)
+        self.hold = Setting("hold time", hold, DEFAULT_HOLD, 86_400)
+        self.cooldown = Setting("cool-down", cooldown, DEFAULT_COOLDOWN, 86_400)
+        for setting in (self.threshold, self.hold, self.cooldown):
+            setting.require_labels(labels)
+
+
+@dataclass
+class Sound:
+    """An event in the making. `start` and `end` count steps."""
+
+    label: str
+    start: int
+    end: int = 0
+    score: float = 0.0
+    most_votes: float = 0.0
+    votes: float = 0.0
+    embedding_sum: Floats = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def embedding(self) -> Floats:
+        return (self.embedding_sum / self.votes).astype(np.float32)
+
+
+class EventDetector:
+    def __init__(self, rules: EventRules, step_seconds: Seconds) -> None:
+        self._rules, self._step_seconds = rules, step_seconds
+        self._levels = deque([_BEFORE_THE_START] * WINDOW_STEPS, WINDOW_STEPS)
+        self._now = 0
+        # Each vote is the first step of its sound, the step after its last, and the decision.
+        self._votes: deque[tuple[int, int, Decision]] = deque()
+        self._labels: list[str] = []
+        self._thresholds = np.zeros(0)
+        self._lowest_threshold = math.inf
+        # No step from here on has a vote that reaches any threshold.
+        self._live_until = 0
+        self._open: dict[str, Sound] = {}
+        self._cooling_until: dict[str, float] = {}
+
+    def push(self, decision: Decision) -> list[Sound]:
+        """The sounds that are now over."""
+        if decision.labels is not self._labels:
+            self._relabel(decision.labels)
+        hop = len(decision.levels)
+        for step in range(max(self._now - WINDOW_STEPS, 0), min(self._now - WINDOW_STEPS + hop, self._live_until)):
+            self._settle(step)
+        self._now += hop
+        self._levels.extend(decision.levels.tolist())
+        oldest = self._now - WINDOW_STEPS
+        while self._votes and self._votes[0][1] <= oldest:
+            self._votes.popleft()
+        first, last = dominant_sound(list(self._levels))
+        # The last of a sound whose start has left the window is no evidence of what it was.
+        if first > 0 or last >= WINDOW_STEPS // 2 or hop > WINDOW_STEPS // 3:
+            self._votes.append((oldest + first, oldest + last, decision))
+            if decision.scores.max(initial=0) >= self._lowest_threshold:
+                self._live_until = max(self._live_until, oldest + last)
+        return self._close([sound for sound in self._open.values() if self._is_over(sound)])
+
+    def finish(self) -> list[Sound]:
+        return self._close(list(self._open.values()))
+
+    def _settle(self, step: int) -> None:
+        decisions = self._decisions_on(step)
+        if (named := self._name(decisions)) is None:
+            return
+        label, score = named
+        if label not in self._open and step < self._cooling_until.get(label, 0):
+            return
+        sound = self._open.setdefault(label, Sound(label, step))
+        votes = len(decisions) * len(decisions[0].levels)
+        sound.end, sound.score, sound.most_votes = step + 1, max(sound.score, score), max(sound.most_votes, votes)
+        sound.votes += votes
+        sound.embedding_sum = sound.embedding_sum + votes * decisions[len(decisions) // 2].embedding
+
+    def _decisions_on(self, step: int) -> list[Decision]:
+        return [decision for first, last, decision in self._votes if first <= step < last]
+
+    def _name(self, decisions: list[Decision]) -> tuple[str, float] | None:
+        if not decisions or not self._labels:
+            return None
+        scores = np.add.reduce([decision.scores for decision in decisions]) / len(decisions)
+        best = int(np.where(scores >= self._thresholds, scores, 0).argmax())
+        return (self._labels[best], min(float(scores[best]), 1)) if scores[best] >= self._thresholds[best] else None
+
+    def _is_over(self, sound: Sound) -> bool:
+        oldest, horizon = self._now - WINDOW_STEPS, sound.end + self._steps(self._rules.cooldown[sound.label])
+        if self._now <= horizon or sound.end >= oldest:
+            return False
+        pending = range(oldest, min(horizon + 1, self._live_until))
+        return not any((self._name(self._decisions_on(step)) or [None])[0] == sound.label for step in pending)
+
+    def _close(self, sounds: list[Sound]) -> list[Sound]:
+        held = []
+        for sound in sorted(sounds, key=lambda sound: sound.start):
+            del self._open[sound.label]
+            if max(sound.most_votes, sound.end - sound.start) >= self._steps(self._rules.hold[sound.label]):
+                self._cooling_until[sound.label] = sound.end + self._steps(self._rules.cooldown[sound.label])
+                held.append(sound)
+        return held
+
+    def _relabel(self, labels: list[str]) -> None:
+        """The model was taught. Votes so far keep their scores, and give none to a new class."""
+        column_of = {label: column for column, label in enumerate(self._labels)}
+        columns = [column_of.get(label, -1) for label in labels]
+        self._votes = deque(
+            (first, last, decision._replace(scores=np.append(decision.scores, 0)[columns]))
+            for first, last, decision in self._votes
+        )
+        self._labels = labels
+        self._thresholds = np.array([max(self._rules.threshold[label], 1e-6) for label in labels])
+        self._lowest_threshold = self._thresholds.min(initial=math.inf)
+
+    def _steps(self, seconds: Seconds) -> int:
+        return round(seconds / self._step_seconds)
+
+
+def dominant_sound(levels: list[Decibels]) -> tuple[int, int]:
+    """The first step of the loudest sound among `levels`, and the step after its last."""
+    peak = max(levels)
+    bar = min(max(peak - SOUND_DEPTH, min(levels) + FLOOR_MARGIN), peak - FLOOR_MARGIN)
+    first = last = levels.index(peak)
+    for step in range(first - 1, -1, -1):
+        if levels[step] >= bar and first - step <= MAX_PAUSE_STEPS + 1:
+            first = step
+    for step in range(last + 1, len(levels)):
+        if levels[step] >= bar and step - last <= MAX_PAUSE_STEPS + 1:
+            last = step
+    return first, last + 1

@@ -1,0 +1,54 @@
+"""What a run or a bundle holds."""
+
+import msgspec
+
+from edgecil.core.bundle import Bundle
+from edgecil.core.embedding import WINDOW_STEPS
+from edgecil.core.units import PathLike, Seconds
+from edgecil_device.model import ModelLike, load
+
+
+class StageSummary(msgspec.Struct, frozen=True):
+    method: str
+    labels: tuple[str, ...]
+    clips: int
+    validation_accuracy: float | None
+
+
+class Summary(msgspec.Struct, frozen=True):
+    kind: str
+    backbone: str
+    width: float
+    weights: int
+    space: str
+    sample_rate: int
+    window: Seconds
+    labels: list[str]
+    # Examples that this device was taught.
+    taught: dict[str, int]
+    background_examples: int
+    stages: list[StageSummary]  # empty for a bundle
+
+
+def inspect(model: ModelLike, state: PathLike | None = None) -> Summary:
+    loaded = load(model, state)
+    source, taught = loaded.source, loaded.taught
+    shape = source.info if isinstance(source, Bundle) else source.info.recipe
+    stages = () if isinstance(source, Bundle) else source.info.stages
+    graph, settings = source.info.graph, source.front_end.settings
+    return Summary(
+        "bundle" if isinstance(source, Bundle) else "run",
+        shape.backbone,
+        shape.width,
+        graph.weight_count,
+        source.space,
+        settings.sample_rate,
+        WINDOW_STEPS * graph.stride * settings.frame_hop / settings.sample_rate,
+        loaded.labels,
+        {label: count for label, count in taught.items() if label is not None},
+        taught.get(None, 0),
+        [
+            StageSummary(x.method, x.labels, len(x.training_clips + x.validation_clips), x.validation_accuracy)
+            for x in stages
+        ],
+    )

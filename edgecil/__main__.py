@@ -1,0 +1,3 @@
+from edgecil.cli.main import main
+
+main()

@@ -1,0 +1,126 @@
+"""Commands that change what a device knows."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import edgecil
+from edgecil.cli import options
+from edgecil.cli.output import show
+
+if TYPE_CHECKING:
+    from edgecil_device.teaching import Taught
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="LABEL [FILE]...")
+@click.option("--background", is_flag=True, help="Learn what to ignore. Takes no LABEL.")
+@click.option("--record", type=int, metavar="N", help="Record N examples, with prompts.")
+@options.source
+@options.device
+def teach(
+    words: tuple[str, ...],
+    background: bool,
+    record: int | None,
+    model: str,
+    state: str | None,
+    as_json: bool,
+    **source: Any,
+) -> None:
+    """Add a class, or improve one, from files, folders or the microphone."""
+    from edgecil.core.labels import clean_label
+
+    files = words if background else words[1:]
+    if not (background or words) or not (files or record is not None):
+        raise click.UsageError("Give a LABEL or --background, and then files or --record N.")
+    if record is None and options.given(source):
+        raise click.UsageError("--input, --rate and --channels go with --record.")
+    label, loaded = None if background else clean_label(words[0]), edgecil.load(model, state)
+    takes = [] if record is None else loaded.record(record, background=background, **options.given(source))
+    recordings: list[Any] = [*files, *takes]
+    _show_taught(loaded.teach(label, recordings) if label else loaded.teach_background(recordings), as_json)
+
+
+@click.command()
+@click.argument("label", required=False)
+@click.option("--event", type=int, help="Its number, as `listen` and `events` print it.  [default: the last]")
+@options.device
+def correct(label: str | None, event: int | None, model: str, state: str | None, as_json: bool) -> None:
+    """Say what an event really was. With no LABEL it was a false alarm."""
+    _show_taught(edgecil.load(model, state).correct(event, label), as_json)
+
+
+def _show_taught(taught: "Taught", as_json: bool) -> None:
+    examples = f"{taught.examples} example{'s' * (taught.examples != 1)}"
+    show(taught, f"Learned {taught.label or 'what to ignore'} from {examples}.", as_json)
+    for other in taught.confusable:
+        risk = "the two may be confused. More examples help" if taught.label else "some of those may now be missed"
+        click.echo(f"Warning: this sounds much like {other!r}, so {risk}. `edgecil undo` takes it back.", err=True)
+
+
+@click.command()
+@options.device
+def events(model: str, state: str | None, as_json: bool) -> None:
+    """List the latest events, which can be corrected."""
+    for event in edgecil.load(model, state).events():
+        time = datetime.fromtimestamp(event.time).astimezone().isoformat(timespec="seconds")
+        fields = {"id": event.id, "label": event.label, "score": event.score, "time": time}
+        show(fields, f"{event.id:6}  {time}  {event.label} {event.score:.2f}", as_json)
+
+
+@click.command()
+@click.argument("label", required=False)
+@click.option("--background", is_flag=True, help="Forget what was taught as background.")
+@options.device
+def forget(label: str | None, background: bool, model: str, state: str | None, as_json: bool) -> None:
+    """Remove what a label was taught. A built-in class that was taught nothing is ignored from now on."""
+    if background == (label is not None):
+        raise click.UsageError("Give a LABEL or --background.")
+    loaded = edgecil.load(model, state)
+    if label is None:
+        loaded.forget_background()
+    else:
+        loaded.forget(label)
+    rest = " The built-in class remains; forget it again to ignore it." if label in loaded.labels else ""
+    show({"forgot": label}, f"Forgot {label or 'the background'}.{rest}", as_json)
+
+
+@click.command()
+@click.argument("label")
+@click.argument("new_label")
+@options.device
+def rename(label: str, new_label: str, model: str, state: str | None, as_json: bool) -> None:
+    """Give a class another name."""
+    edgecil.load(model, state).rename(label, new_label)
+    show({"label": label, "new_label": new_label}, f"{label} is now {new_label}.", as_json)
+
+
+@click.command()
+@options.device
+def undo(model: str, state: str | None, as_json: bool) -> None:
+    """Take back the last teaching, correction, load, rename or forget."""
+    change = edgecil.load(model, state).undo()
+    show({"undid": change}, f"Undid {change}.", as_json)
+
+
+@click.command()
+@click.argument("labels", nargs=-1)
+@click.option("-o", "--out", required=True, metavar="FILE")
+@options.device
+def save(labels: tuple[str, ...], out: str, model: str, state: str | None, as_json: bool) -> None:
+    """Write taught classes to a file for another device. With no LABELS, all that was taught."""
+    edgecil.load(model, state).save_taught(out, labels)
+    show({"file": out}, f"Wrote {out}.", as_json)
+
+
+@click.command()
+@click.argument("file")
+@options.device
+def load(file: str, model: str, state: str | None, as_json: bool) -> None:
+    """Add the classes that `save` wrote on another device."""
+    labels = edgecil.load(model, state).load_taught(file)
+    show({"labels": labels}, f"Learned {', '.join(label or 'what to ignore' for label in labels)}.", as_json)
+
+
+COMMANDS = (teach, correct, events, forget, rename, undo, save, load)

@@ -1,0 +1,41 @@
+"""The `edgecil` command."""
+
+import logging
+import os
+import sys
+
+import click
+
+from edgecil.cli import learning, recognition, workstation
+from edgecil.cli.output import report
+from edgecil.core.errors import EdgecilError
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100})
+@click.version_option(package_name="edgecil")
+def cli() -> None:
+    """Sound classifiers that keep learning after they are deployed."""
+
+
+for command in (*recognition.COMMANDS, *learning.COMMANDS, *workstation.COMMANDS):
+    cli.add_command(command)
+
+
+def main() -> None:
+    # Our matrices are small. More BLAS threads only spin, and slow the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logger = logging.getLogger("edgecil")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        sys.exit(cli(prog_name="edgecil", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except (EdgecilError, OSError) as error:
+        report(error)
+        sys.exit(1)

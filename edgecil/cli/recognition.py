@@ -1,0 +1,124 @@
+"""Commands that run a model."""
+
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import edgecil
+from edgecil.cli import options
+from edgecil.cli.meter import Meter
+from edgecil.cli.output import percent, report, report_skipped, show, table
+from edgecil.core.errors import AudioError
+
+if TYPE_CHECKING:
+    from edgecil_device.events import Event
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@options.device
+def classify(files: tuple[str, ...], model: str, state: str | None, as_json: bool) -> None:
+    """Name the sound in each file. A folder stands for all the audio in it."""
+    loaded, failed = edgecil.load(model, state), False
+    for result in loaded.classify_all(files):
+        if isinstance(result, AudioError):
+            report(result)
+            failed = True
+        else:
+            show(result, f"{result.file}: {result.label or '(unknown)'} {result.score:.2f}", as_json)
+    sys.exit(int(failed))
+
+
+@click.command()
+@options.source
+@options.hop
+@options.per_class("--threshold", "The score that a sound needs.  [default: 0.5]")
+@options.per_class("--hold", "Seconds for which it must dominate the window.  [default: 0.5]")
+@options.per_class("--cooldown", "Repeats within this many seconds are one event.  [default: 2]")
+@options.device
+def listen(model: str, state: str | None, as_json: bool, **settings: Any) -> None:
+    """Report sounds as they happen. Ctrl-C stops."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    meter = Meter()
+    try:
+        with suppress(KeyboardInterrupt):
+            for event in edgecil.load(model, state).listen(on_decision=meter.draw, **options.given(settings)):
+                meter.clear()
+                show(event, describe_event(event), as_json)
+    finally:
+        meter.clear()
+
+
+def describe_event(event: "Event") -> str:
+    number = "" if event.id is None else f"  (event {event.id})"
+    return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{number}"
+
+
+@click.command()
+@click.argument("data")
+@options.folds
+@click.option("--picture", metavar="FILE", help="Draw the confusion matrix, as PNG, SVG or PDF.")
+@options.device
+def evaluate(
+    data: str, folds: list[int] | None, picture: str | None, model: str, state: str | None, as_json: bool
+) -> None:
+    """Measure a run or a bundle on labelled clips."""
+    draw = edgecil.draw_confusion if picture else None
+    result = edgecil.evaluate(model, data, state=state, folds=folds, progress=True)
+    rows = [
+        (x.label if x.known else f"{x.label} (not known)", x.clips, percent(x.recall), percent(x.precision))
+        for x in result.classes
+    ]
+    summary = (
+        f"accuracy {result.accuracy:.1%} on {result.clips} clips; by the top score alone {result.top_accuracy:.1%}"
+    )
+    show(result, table([("class", "clips", "recall", "precision"), *rows]) + f"\n\n{summary}", as_json)
+    if draw and picture:
+        draw(result, picture)
+    report_skipped(result.skipped)
+
+
+@click.command()
+@click.argument("folder", required=False)
+@click.option("-m", "--model", envvar="EDGECIL_MODEL", help="The same as FOLDER.")
+@options.state
+@options.as_json
+def inspect(folder: str | None, model: str | None, state: str | None, as_json: bool) -> None:
+    """Show what a run or a bundle holds, and what it was taught here."""
+    if not (chosen := folder or model):
+        raise click.UsageError("Name a run or a bundle.")
+    summary = edgecil.inspect(chosen, state)
+    lines = [
+        f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
+        f"audio: {summary.sample_rate} Hz, a window of {summary.window:g} s",
+        f"embedding space: {summary.space}",
+        f"labels ({len(summary.labels)}): {', '.join(summary.labels)}",
+        *(f"taught here: {label}, {count} examples" for label, count in summary.taught.items()),
+        *([f"taught here: background, {summary.background_examples} examples"] if summary.background_examples else []),
+        *(
+            f"{x.method}: {len(x.labels)} classes, {x.clips} clips, validation {percent(x.validation_accuracy)}"
+            for x in summary.stages
+        ),
+    ]
+    show(summary, "\n".join(lines), as_json)
+
+
+@click.command()
+@options.hop
+@click.option("--seconds", type=float, help="How long to measure in real time.  [default: 2]")
+@options.device
+def bench(model: str, state: str | None, as_json: bool, **settings: Any) -> None:
+    """Time a model on this machine, from samples to scores."""
+    speed = edgecil.bench(model, state, **options.given(settings))
+    lines = [
+        f"{speed.classes} classes, a decision every {speed.hop:g} s, loaded in {speed.load_ms:.0f} ms",
+        f"back to back: {speed.decision_us:.0f} µs of CPU for each decision",
+        f"in real time: {speed.paced_decision_us:.0f} µs, or {speed.cpu_share:.2%} of one core",
+    ]
+    show(speed, "\n".join(lines), as_json)
+
+
+COMMANDS = (classify, listen, evaluate, inspect, bench)
