@@ -10,10 +10,12 @@ from edgecil.core.errors import AudioError, EdgecilError
 
 if TYPE_CHECKING:
     from edgecil.core.run import open_run as open_run
+    from edgecil.training.adapt import adapt as adapt
     from edgecil.training.extend import extend as extend
     from edgecil.training.train import train as train
     from edgecil.workflows.class_protocol import compare_classes as compare_classes
     from edgecil.workflows.demo import demo as demo
+    from edgecil.workflows.domain_protocol import compare_domains as compare_domains
     from edgecil.workflows.pictures import draw_confusion as draw_confusion
     from edgecil_device.bench import bench as bench
     from edgecil_device.events import Event as Event
@@ -25,10 +27,12 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "open_run": "edgecil.core.run",
+    "adapt": "edgecil.training.adapt",
     "extend": "edgecil.training.extend",
     "train": "edgecil.training.train",
     "compare_classes": "edgecil.workflows.class_protocol",
     "demo": "edgecil.workflows.demo",
+    "compare_domains": "edgecil.workflows.domain_protocol",
     "draw_confusion": "edgecil.workflows.pictures",
     "bench": "edgecil_device.bench",
     "Event": "edgecil_device.events",

@@ -1,7 +1,9 @@
 """How fast a model decides on this machine, from samples to scores."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,7 +13,7 @@ from edgecil.core.units import Floats, PathLike, Seconds
 from edgecil_device.model import ModelLike, load
 from edgecil_device.stream import DEFAULT_HOP
 
-_WARM_UP_DECISIONS = 50
+_WARM_UP_DECISIONS = 20
 
 
 class Speed(msgspec.Struct, frozen=True):
@@ -26,20 +28,20 @@ class Speed(msgspec.Struct, frozen=True):
 
 
 def bench(
-    model: ModelLike, state: PathLike | None = None, *, hop: Seconds = DEFAULT_HOP, seconds: Seconds = 2
+    model: ModelLike, state: PathLike | None = None, *, hop: Seconds = DEFAULT_HOP, seconds: Seconds = 2, **options: Any
 ) -> Speed:
-    """The paced part takes `seconds`."""
+    """The paced part takes `seconds`. Other keywords go to `load`."""
     require_range("duration", seconds, 0.1, 3_600)
     started = time.perf_counter()
-    loaded = load(model, state)
+    loaded = load(model, state, **options)
     stream = loaded.stream(hop)
     load_ms = 1e3 * (time.perf_counter() - started)
     hop = stream.hop_steps * stream.step_seconds
     noise = 0.05 * np.random.default_rng(0).standard_normal(
         (_WARM_UP_DECISIONS, round(hop * stream.sample_rate)), np.float32
     )
-    cpu_microseconds(stream.push, list(noise))
-    back_to_back = cpu_microseconds(stream.push, list(noise) * 20)
+    warm_up = cpu_microseconds(stream.push, list(noise))
+    back_to_back = cpu_microseconds(stream.push, list(noise) * math.ceil(2e5 / warm_up / len(noise)))
     paced = cpu_microseconds(stream.push, [noise[0]] * max(round(seconds / hop), 1), hop)
     return Speed(len(loaded.labels), round(hop, 3), load_ms, back_to_back, paced, paced / 1e6 / hop)
 

@@ -1,8 +1,9 @@
 """What a device was taught: a list of changes, and the prototype table that they add up to."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeAlias
 
 import msgspec
@@ -16,13 +17,14 @@ class Examples(msgspec.Struct, frozen=True):
     """Embeddings, each as little-endian float32. With no label they are sounds to ignore."""
 
     label: str | None
-    embeddings: tuple[bytes, ...]
     # Each is then a prototype of its own: unrelated sounds have no useful mean.
     apart: bool
+    space: str
+    embeddings: tuple[bytes, ...]
 
     @classmethod
-    def of(cls, label: str | None, embeddings: Floats, apart: bool) -> "Examples":
-        return cls(label, tuple(row.astype("<f4").tobytes() for row in embeddings), apart)
+    def of(cls, label: str | None, apart: bool, space: str, embeddings: Floats) -> "Examples":
+        return cls(label, apart, space, tuple(row.astype("<f4").tobytes() for row in embeddings))
 
     @property
     def array(self) -> Floats:
@@ -33,14 +35,14 @@ class Teach(msgspec.Struct, frozen=True, tag="teach"):
     examples: tuple[Examples, ...]
 
     def __str__(self) -> str:
-        return "teaching " + ", ".join(dict.fromkeys(name_of(examples.label) for examples in self.examples))
+        return "teaching " + ", ".join(dict.fromkeys(_name_of(examples.label) for examples in self.examples))
 
 
 class Forget(msgspec.Struct, frozen=True, tag="forget"):
     label: str | None
 
     def __str__(self) -> str:
-        return f"forgetting {name_of(self.label)}"
+        return f"forgetting {_name_of(self.label)}"
 
 
 class Rename(msgspec.Struct, frozen=True, tag="rename"):
@@ -54,56 +56,65 @@ class Rename(msgspec.Struct, frozen=True, tag="rename"):
 Change: TypeAlias = Teach | Forget | Rename
 
 
-def name_of(label: str | None) -> str:
+def _name_of(label: str | None) -> str:
     return "the background" if label is None else repr(label)
 
 
 class Knowledge:
     """The outcome of `changes`. It holds sets, so neither the order of teaching nor a repeat can matter."""
 
-    def __init__(self, built_in: PrototypeTable, changes: Iterable[Change]) -> None:
-        self._built_in = built_in
-        self._built_in_labels = list(built_in.labels)
-        self._taught: dict[tuple[str | None, bool], set[bytes]] = defaultdict(set)
+    def __init__(self, built_in: Collection[str], spaces: Collection[str], changes: Iterable[Change]) -> None:
+        self._spaces = spaces
+        self._names: dict[str, str | None] = {label: label for label in built_in}
+        # By label, and then by `apart` and space.
+        self._taught: dict[str | None, dict[tuple[bool, str], set[bytes]]] = defaultdict(lambda: defaultdict(set))
+        # Examples from a space that this model has no map for.
+        self.unusable = 0
         for change in changes:
             self.apply(change)
 
+    def restarted(self, changes: Iterable[Change]) -> "Knowledge":
+        return Knowledge(self._names, self._spaces, changes)
+
     @property
     def labels(self) -> set[str]:
-        return {label for label in (*self._built_in_labels, *self.taught_counts()) if label is not None}
+        return {label for label in (*self._names.values(), *self._taught) if label is not None}
 
     def taught_counts(self) -> dict[str | None, int]:
-        counts: dict[str | None, int] = defaultdict(int)
-        for (label, _), embeddings in self._taught.items():
-            counts[label] += len(embeddings)
-        return dict(counts)
+        return {label: sum(map(len, groups.values())) for label, groups in self._taught.items()}
 
     def examples(self) -> list[Examples]:
-        keys = sorted(self._taught, key=lambda key: (key[0] or "", key[1]))
-        return [Examples(label, tuple(sorted(self._taught[label, apart])), apart) for label, apart in keys]
-
-    def table(self) -> PrototypeTable:
-        lessons = [
-            Lesson(examples.label, group)
-            for examples in self.examples()
-            for group in (examples.array[:, None] if examples.apart else [examples.array])
+        return [
+            Examples(label, apart, space, tuple(sorted(embeddings)))
+            for label in sorted(self._taught, key=lambda label: label or "")
+            for (apart, space), embeddings in sorted(self._taught[label].items())
         ]
-        return replace(self._built_in, labels=tuple(self._built_in_labels)).taught(lessons)
+
+    def table(self, built_in: PrototypeTable, carry: Callable[[Floats, str], Floats]) -> PrototypeTable:
+        """`carry` takes embeddings from the space that it is told to the table's."""
+        lessons = []
+        for (label, apart), groups in groupby(self.examples(), lambda examples: (examples.label, examples.apart)):
+            embeddings = np.concatenate([carry(examples.array, examples.space) for examples in groups])
+            lessons += [Lesson(label, part) for part in (embeddings[:, None] if apart else [embeddings])]
+        labels = tuple(label and self._names[label] for label in built_in.labels)
+        return replace(built_in, labels=labels).taught(lessons)
 
     def apply(self, change: Change) -> None:
         if isinstance(change, Teach):
             for examples in change.examples:
-                self._taught[examples.label, examples.apart].update(examples.embeddings)
+                if examples.space in self._spaces:
+                    self._taught[examples.label][examples.apart, examples.space].update(examples.embeddings)
+                else:
+                    self.unusable += len(examples.embeddings)
             return
-        keys = [key for key in ((change.label, False), (change.label, True)) if key in self._taught]
-        removed = {apart: self._taught.pop((label, apart)) for label, apart in keys}
+        removed = self._taught.pop(change.label, {})
         if isinstance(change, Rename):
-            for apart, embeddings in removed.items():
-                self._taught[change.new_label, apart] |= embeddings
+            for key, embeddings in removed.items():
+                self._taught[change.new_label][key] |= embeddings
             self._relabel(change.label, change.new_label)
         elif not removed:
             # A built-in class becomes background. Without its prototype, its sounds would go to its neighbour.
             self._relabel(change.label, None)
 
     def _relabel(self, old: str | None, new: str | None) -> None:
-        self._built_in_labels = [new if label == old else label for label in self._built_in_labels]
+        self._names = {built_in: new if name == old else name for built_in, name in self._names.items()}

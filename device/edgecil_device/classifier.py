@@ -1,54 +1,108 @@
-"""A backbone and a head, put to work on clips and streams."""
+"""An engine and a memory, put to work on clips."""
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterable
+from itertools import chain
 
 import msgspec
 import numpy as np
 
-from edgecil.core.backbone import BackboneStream
+from edgecil.core.bundle import Bundle
+from edgecil.core.domain import AUTO, ENTROPY, Domain
 from edgecil.core.embedding import Embedder
-from edgecil.core.frontend import FrontEnd
-from edgecil.core.head import Head
+from edgecil.core.errors import require_choice
+from edgecil.core.head import label_of
+from edgecil.core.metrics import entropy
+from edgecil.core.run import Run
 from edgecil.core.units import Audio, Floats, Seconds
-from edgecil_device.stream import ScoreStream
+from edgecil_device.engine import engine_for, require_self_test
+from edgecil_device.memory import Memory
+from edgecil_device.routing import route_clips
+from edgecil_device.snapshot import Snapshot
 
-BASE_DOMAIN = "base"
+# A file's domain is chosen from this much of its start, so that memory does not grow with its length.
+ROUTING_SECONDS: Seconds = 30
 
 
-class Classification(msgspec.Struct, frozen=True):
+class Classification(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str | None  # None for an array
     label: str | None  # None for an unknown sound
     score: float  # the highest of `scores`
     scores: dict[str, float]
-    domain: str = BASE_DOMAIN
+    domain: str
+    # False where the domain was chosen automatically, and is only the nearest.
+    fits_domain: bool = True
 
 
 class Classifier:
-    def __init__(self, front_end: FrontEnd, new_backbone: Callable[[], BackboneStream]) -> None:
-        self.front_end = front_end
-        self._new_backbone = new_backbone
+    def __init__(self, model: Bundle | Run, memory: Memory) -> None:
+        self.front_end, self.graph, self.memory = model.front_end, model.info.graph, memory
+        self.engine = engine_for(model)
+        # A domain's name or a rule. None follows the state.
+        self.choice: str | None = None
+        self._tested: set[str] = set()
         self._per_thread = threading.local()
 
-    @property
-    def embedder(self) -> Embedder:
-        """For one clip at a time. Each thread has its own."""
-        if not hasattr(self._per_thread, "embedder"):
-            self._per_thread.embedder = Embedder(self.front_end, self._new_backbone())
-        return self._per_thread.embedder
+    def choose(self, choice: str | None) -> None:
+        snapshot = self.memory.current()
+        require_choice("domain", AUTO if choice is None else choice, [*snapshot.domains, AUTO, ENTROPY])
+        if choice in snapshot.domains:
+            self.embedder(snapshot.domains[choice])
+        self.choice = choice
 
-    def classify(self, audio: Audio, rate: int | None, head: Head) -> Classification:
-        embedder = self.embedder
-        scores: Floats = head.clip_scores(
-            embedder.clip_windows(self.front_end.mel_chunks(audio, rate, embedder.stride))
-        )
+    def wanted(self, snapshot: Snapshot) -> str:
+        return self.choice or snapshot.selected
+
+    def new_embedder(self, domain: Domain) -> Embedder:
+        if domain.info.space not in self._tested:
+            require_self_test(self.engine, domain)
+            self._tested.add(domain.info.space)
+        return Embedder(self.front_end, self.engine.stream(domain))
+
+    def embedder(self, domain: Domain) -> Embedder:
+        """For one clip at a time. Each thread has its own."""
+        own: dict[str, Embedder] = vars(self._per_thread)
+        if domain.info.space not in own:
+            own[domain.info.space] = self.new_embedder(domain)
+        return own[domain.info.space]
+
+    def domain_for(self, snapshot: Snapshot, mels: Iterable[Floats]) -> tuple[str, bool]:
+        """The domain that was asked for, or else the likeliest; and whether the audio fits."""
+        wanted = self.wanted(snapshot)
+        return (wanted, True) if wanted in snapshot.domains else route_clips(snapshot, self.front_end, mels)
+
+    def classify(self, audio: Audio, rate: int | None, snapshot: Snapshot) -> Classification:
+        def mel_chunks() -> Iterable[Floats]:
+            return self.front_end.mel_chunks(audio, rate, self.graph.stride)
+
+        if self.wanted(snapshot) == ENTROPY:
+            tried = {name: self._scores(snapshot, name, mel_chunks()) for name in snapshot.domains}
+            name = min(tried, key=lambda name: float(entropy(tried[name])))
+            scores, fits = tried[name], True
+        else:
+            chunks = iter(mel_chunks())
+            start = _take(chunks, ROUTING_SECONDS / self.front_end.settings.frame_seconds)
+            name, fits = self.domain_for(snapshot, [start])
+            scores = self._scores(snapshot, name, chain([start], chunks))
+        head = snapshot.head(name)
         return Classification(
             None if isinstance(audio, np.ndarray) else os.fspath(audio),
-            head.label_of(scores),
+            label_of(head.labels, scores, head.multi_label),
             float(scores.max(initial=0)),
-            dict(zip(head.labels, scores.tolist(), strict=True)),
+            dict.fromkeys(snapshot.labels, 0.0) | dict(zip(head.labels, scores.tolist(), strict=True)),
+            name,
+            fits,
         )
 
-    def stream(self, current_head: Callable[[], Head], hop: Seconds) -> ScoreStream:
-        return ScoreStream(Embedder(self.front_end, self._new_backbone()), current_head, hop)
+    def _scores(self, snapshot: Snapshot, name: str, mel_chunks: Iterable[Floats]) -> Floats:
+        return snapshot.head(name).clip_scores(self.embedder(snapshot.domains[name]).clip_windows(mel_chunks))
+
+
+def _take(chunks: Iterable[Floats], frames: float) -> Floats:
+    taken = []
+    for chunk in chunks:
+        taken.append(chunk)
+        if (frames := frames - len(chunk)) <= 0:
+            break
+    return np.concatenate(taken)

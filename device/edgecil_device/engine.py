@@ -1,67 +1,47 @@
-"""Runs a bundle's int8 backbone in ONNX Runtime."""
+"""What runs a model's backbone, and the self-test that every adapter must pass on this machine."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
-import onnxruntime
-from numpy.typing import NDArray
 
-from edgecil.core.bundle import NEXT, OUTPUT, Bundle, BundleInfo
+from edgecil.core.backbone import BackboneStream
+from edgecil.core.bundle import SELF_TEST, Bundle
+from edgecil.core.domain import Domain
 from edgecil.core.errors import EdgecilError
-from edgecil.core.graph import INPUT
+from edgecil.core.run import Run
 from edgecil.core.units import Floats
 
-# Processors round differently in the last bit. A broken kernel is near 0 dB.
-SELF_TEST_DB = 20.0
+# Engines and processors round differently. A broken kernel is near 0 dB.
+SELF_TEST_DB = 15.0
+_SELF_TEST_STEPS = 2
 
 
-class OnnxEngine:
-    """One copy of the weights, shared by any number of streams."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        options = onnxruntime.SessionOptions()
-        # A step is over before a second thread would wake.
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(bundle.onnx, options, ["CPUExecutionProvider"])
-        self._info = bundle.info
-        test = bundle.self_test
-        if test and not signal_to_noise(test[OUTPUT], self.stream().run(test[INPUT])) >= SELF_TEST_DB:
-            raise EdgecilError(
-                f"The backbone fails its self-test in onnxruntime {onnxruntime.__version__}.",
-                "Install another version of onnxruntime, or export the bundle again.",
-            )
-
-    def stream(self) -> "OnnxStream":
-        return OnnxStream(self._session, self._info)
+class Engine(Protocol):
+    def stream(self, domain: Domain) -> BackboneStream: ...
 
 
-class OnnxStream:
-    """Its buffers stay bound to the session and the contexts are updated in place, so a step copies almost nothing."""
+def engine_for(model: Bundle | Run) -> Engine:
+    """A bundle runs in int8, and a run in float."""
+    if isinstance(model, Run):
+        return model
+    from edgecil_device.onnx_engine import OnnxEngine
 
-    def __init__(self, session: onnxruntime.InferenceSession, info: BundleInfo) -> None:
-        self.graph = info.graph
-        self._session, self._binding = session, session.io_binding()
-        self._features: Floats = np.empty(0, np.float32)
-        self._taps = self._features
-        self.contexts: dict[str, NDArray[Any]] = {}
-        for port in session.get_inputs():
-            if port.name != INPUT:
-                context = self.contexts[port.name] = np.full(port.shape, info.context_zeros[port.name], np.uint8)
-                self._bind(port.name, context, port.name + NEXT, context)
+    return OnnxEngine(model)
 
-    def run(self, features: Floats) -> Floats:
-        if len(features) != len(self._features):
-            self._features = np.empty(features.shape, np.float32)
-            self._taps = np.empty((len(features) // self.graph.stride, self.graph.output_channels), np.float32)
-            self._bind(INPUT, self._features, OUTPUT, self._taps)
-        self._features[:] = features
-        self._session.run_with_iobinding(self._binding)
-        return self._taps
 
-    def _bind(self, input_name: str, source: NDArray[Any], output_name: str, target: NDArray[Any]) -> None:
-        self._binding.bind_input(input_name, "cpu", 0, source.dtype, source.shape, source.ctypes.data)
-        self._binding.bind_output(output_name, "cpu", 0, target.dtype, target.shape, target.ctypes.data)
+def self_test_output(stream: BackboneStream) -> Floats:
+    """What a new stream makes of a fixed input. That is a formula, since random numbers may change between NumPys."""
+    shape = _SELF_TEST_STEPS * stream.graph.stride, stream.graph.input_size
+    return stream.run(np.sin(np.arange(shape[0] * shape[1]) ** 2).reshape(shape).astype(np.float32))[-1].copy()
+
+
+def require_self_test(engine: Engine, domain: Domain) -> None:
+    expected = domain.adapter.get(SELF_TEST)
+    if expected is not None and not signal_to_noise(expected, self_test_output(engine.stream(domain))) >= SELF_TEST_DB:
+        raise EdgecilError(
+            f"The backbone fails its self-test in the domain {domain.info.name!r}.",
+            "Install another version of the engine, or export it again.",
+        )
 
 
 def signal_to_noise(expected: Floats, actual: Floats) -> float:

@@ -13,19 +13,18 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from edgecil.core.embedding import WINDOW_STEPS
 from edgecil.core.errors import EdgecilError, require_range
 from edgecil.core.labels import clean_label
 from edgecil.core.units import Decibels, Floats, Seconds
 from edgecil_device.stream import Decision
 
-DEFAULT_THRESHOLD = 0.5
+DEFAULT_THRESHOLD = 0.4
 DEFAULT_HOLD: Seconds = 0.5
 DEFAULT_COOLDOWN: Seconds = 2.0
 # A sound reaches this far below its peak, unless that is too near the floor of its window.
 SOUND_DEPTH: Decibels = 20.0
 FLOOR_MARGIN: Decibels = 6.0
-MAX_PAUSE_STEPS = 5
+MAX_PAUSE: Seconds = 0.5
 _BEFORE_THE_START: Decibels = -200.0
 
 # One value for every class, or values for some.
@@ -37,6 +36,7 @@ class Event(msgspec.Struct, frozen=True):
     score: float
     start: Seconds
     end: Seconds
+    domain: str
     # For `correct`. None where the event was not stored.
     id: int | None = None
 
@@ -61,7 +61,10 @@ class Setting:
 
 
 class EventRules:
-    def __init__(self, threshold: PerClass, hold: PerClass, cooldown: PerClass, labels: list[str]) -> None:
+    def __init__(
+        self, threshold: PerClass, hold: PerClass, cooldown: PerClass, labels: list[str], overlapping: bool
+    ) -> None:
+        self.overlapping = overlapping
         self.threshold = Setting("threshold", threshold, DEFAULT_THRESHOLD, 1)
         self.hold = Setting("hold time", hold, DEFAULT_HOLD, 86_400)
         self.cooldown = Setting("cool-down", cooldown, DEFAULT_COOLDOWN, 86_400)
@@ -78,18 +81,24 @@ class Sound:
     end: int = 0
     score: float = 0.0
     most_votes: float = 0.0
-    votes: float = 0.0
-    embedding_sum: Floats = field(default_factory=lambda: np.zeros(1))
+    domain: str = ""
+    space: str = ""
+    embedding: Floats = field(default_factory=lambda: np.zeros(1, np.float32))
+    _total_votes: float = 0.0
 
-    @property
-    def embedding(self) -> Floats:
-        return (self.embedding_sum / self.votes).astype(np.float32)
+    def extend(self, step: int, score: float, decisions: list[Decision]) -> None:
+        """Takes in one more step. The embedding is the mean over the steps of the middle window of each."""
+        votes, middle = len(decisions) * len(decisions[0].levels), decisions[len(decisions) // 2]
+        self.end, self.score, self.most_votes = step + 1, max(self.score, score), max(self.most_votes, votes)
+        self._total_votes = votes + (self._total_votes if middle.space == self.space else 0)
+        self.embedding = self.embedding + (middle.embedding - self.embedding) * (votes / self._total_votes)
+        self.domain, self.space = middle.domain, middle.space
 
 
 class EventDetector:
-    def __init__(self, rules: EventRules, step_seconds: Seconds) -> None:
-        self._rules, self._step_seconds = rules, step_seconds
-        self._levels = deque([_BEFORE_THE_START] * WINDOW_STEPS, WINDOW_STEPS)
+    def __init__(self, rules: EventRules, step_seconds: Seconds, window_steps: int) -> None:
+        self._rules, self._step_seconds, self._window = rules, step_seconds, window_steps
+        self._levels = deque([_BEFORE_THE_START] * self._window, self._window)
         self._now = 0
         # Each vote is the first step of its sound, the step after its last, and the decision.
         self._votes: deque[tuple[int, int, Decision]] = deque()
@@ -106,16 +115,16 @@ class EventDetector:
         if decision.labels is not self._labels:
             self._relabel(decision.labels)
         hop = len(decision.levels)
-        for step in range(max(self._now - WINDOW_STEPS, 0), min(self._now - WINDOW_STEPS + hop, self._live_until)):
+        for step in range(max(self._now - self._window, 0), min(self._now - self._window + hop, self._live_until)):
             self._settle(step)
         self._now += hop
         self._levels.extend(decision.levels.tolist())
-        oldest = self._now - WINDOW_STEPS
+        oldest = self._now - self._window
         while self._votes and self._votes[0][1] <= oldest:
             self._votes.popleft()
-        first, last = dominant_sound(list(self._levels))
+        first, last = dominant_sound(list(self._levels), self._steps(MAX_PAUSE))
         # The last of a sound whose start has left the window is no evidence of what it was.
-        if first > 0 or last >= WINDOW_STEPS // 2 or hop > WINDOW_STEPS // 3:
+        if first > 0 or last >= self._window // 2 or hop > self._window // 3:
             self._votes.append((oldest + first, oldest + last, decision))
             if decision.scores.max(initial=0) >= self._lowest_threshold:
                 self._live_until = max(self._live_until, oldest + last)
@@ -126,33 +135,26 @@ class EventDetector:
 
     def _settle(self, step: int) -> None:
         decisions = self._decisions_on(step)
-        if (named := self._name(decisions)) is None:
-            return
-        label, score = named
-        if label not in self._open and step < self._cooling_until.get(label, 0):
-            return
-        sound = self._open.setdefault(label, Sound(label, step))
-        votes = len(decisions) * len(decisions[0].levels)
-        sound.end, sound.score, sound.most_votes = step + 1, max(sound.score, score), max(sound.most_votes, votes)
-        sound.votes += votes
-        sound.embedding_sum = sound.embedding_sum + votes * decisions[len(decisions) // 2].embedding
+        for label, score in self._names(decisions).items():
+            if label in self._open or step >= self._cooling_until.get(label, 0):
+                self._open.setdefault(label, Sound(label, step)).extend(step, score, decisions)
 
     def _decisions_on(self, step: int) -> list[Decision]:
         return [decision for first, last, decision in self._votes if first <= step < last]
 
-    def _name(self, decisions: list[Decision]) -> tuple[str, float] | None:
-        if not decisions or not self._labels:
-            return None
+    def _names(self, decisions: list[Decision]) -> dict[str, float]:
+        if not decisions:
+            return {}
         scores = np.add.reduce([decision.scores for decision in decisions]) / len(decisions)
-        best = int(np.where(scores >= self._thresholds, scores, 0).argmax())
-        return (self._labels[best], min(float(scores[best]), 1)) if scores[best] >= self._thresholds[best] else None
+        passed = sorted(np.flatnonzero(scores >= self._thresholds), key=scores.__getitem__)
+        return {self._labels[i]: min(float(scores[i]), 1) for i in (passed if self._rules.overlapping else passed[-1:])}
 
     def _is_over(self, sound: Sound) -> bool:
-        oldest, horizon = self._now - WINDOW_STEPS, sound.end + self._steps(self._rules.cooldown[sound.label])
+        oldest, horizon = self._now - self._window, sound.end + self._steps(self._rules.cooldown[sound.label])
         if self._now <= horizon or sound.end >= oldest:
             return False
         pending = range(oldest, min(horizon + 1, self._live_until))
-        return not any((self._name(self._decisions_on(step)) or [None])[0] == sound.label for step in pending)
+        return not any(sound.label in self._names(self._decisions_on(step)) for step in pending)
 
     def _close(self, sounds: list[Sound]) -> list[Sound]:
         held = []
@@ -179,15 +181,15 @@ class EventDetector:
         return round(seconds / self._step_seconds)
 
 
-def dominant_sound(levels: list[Decibels]) -> tuple[int, int]:
+def dominant_sound(levels: list[Decibels], max_pause: int) -> tuple[int, int]:
     """The first step of the loudest sound among `levels`, and the step after its last."""
     peak = max(levels)
     bar = min(max(peak - SOUND_DEPTH, min(levels) + FLOOR_MARGIN), peak - FLOOR_MARGIN)
     first = last = levels.index(peak)
     for step in range(first - 1, -1, -1):
-        if levels[step] >= bar and first - step <= MAX_PAUSE_STEPS + 1:
+        if levels[step] >= bar and first - step <= max_pause + 1:
             first = step
     for step in range(last + 1, len(levels)):
-        if levels[step] >= bar and step - last <= MAX_PAUSE_STEPS + 1:
+        if levels[step] >= bar and step - last <= max_pause + 1:
             last = step
     return first, last + 1

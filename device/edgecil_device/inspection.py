@@ -3,13 +3,13 @@
 import msgspec
 
 from edgecil.core.bundle import Bundle
-from edgecil.core.embedding import WINDOW_STEPS
 from edgecil.core.units import PathLike, Seconds
 from edgecil_device.model import ModelLike, load
 
 
 class StageSummary(msgspec.Struct, frozen=True):
     method: str
+    domain: str
     labels: tuple[str, ...]
     clips: int
     validation_accuracy: float | None
@@ -23,6 +23,8 @@ class Summary(msgspec.Struct, frozen=True):
     space: str
     sample_rate: int
     window: Seconds
+    multi_label: bool
+    domains: list[str]
     labels: list[str]
     # Examples that this device was taught.
     taught: dict[str, int]
@@ -43,12 +45,16 @@ def inspect(model: ModelLike, state: PathLike | None = None) -> Summary:
         graph.weight_count,
         source.space,
         settings.sample_rate,
-        WINDOW_STEPS * graph.stride * settings.frame_hop / settings.sample_rate,
+        graph.window * graph.stride * settings.frame_hop / settings.sample_rate,
+        loaded.multi_label,
+        loaded.domains,
         loaded.labels,
         {label: count for label, count in taught.items() if label is not None},
         taught.get(None, 0),
         [
-            StageSummary(x.method, x.labels, len(x.training_clips + x.validation_clips), x.validation_accuracy)
+            StageSummary(
+                x.method, x.domain, x.labels, len(x.training_clips + x.validation_clips), x.validation_accuracy
+            )
             for x in stages
         ],
     )

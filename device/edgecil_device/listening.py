@@ -15,7 +15,7 @@ logger = logging.getLogger("edgecil")
 class Listener:
     def __init__(self, stream: ScoreStream, rules: EventRules, state: State) -> None:
         self._stream, self._state = stream, state
-        self._detector = EventDetector(rules, stream.step_seconds)
+        self._detector = EventDetector(rules, stream.step_seconds, stream.window_steps)
         self._samples = 0
         self._warned = False
 
@@ -40,11 +40,11 @@ class Listener:
     def _report(self, sound: Sound) -> Event:
         heard = self._samples / self._stream.sample_rate
         start, end = (round(min(step * self._stream.step_seconds, heard), 3) for step in (sound.start, sound.end))
-        return Event(sound.label, sound.score, start, end, self._store(sound))
+        return Event(sound.label, sound.score, start, end, sound.domain, self._store(sound))
 
     def _store(self, sound: Sound) -> int | None:
         try:
-            return self._state.add_event(sound.label, sound.score, sound.embedding)
+            return self._state.add_event(sound.label, sound.score, sound.space, sound.embedding)
         except EdgecilError as error:
             # A full or read-only disk must not stop detection.
             if not self._warned:

@@ -1,56 +1,54 @@
-"""Keeps a model's head in step with its state, and checks each change before it is stored."""
+"""Keeps a model in step with its state, and checks each change before it is stored."""
 
 import threading
 import time
 from functools import partial
 
 from edgecil.core.errors import EdgecilError
-from edgecil.core.head import Head
 from edgecil.core.labels import require_room_for
-from edgecil.core.table import PrototypeTable
+from edgecil.core.parts import Parts
 from edgecil.core.units import Seconds
-from edgecil_device.changes import Change, Knowledge, Rename, Teach
+from edgecil_device.changes import Change, Rename, Teach
+from edgecil_device.snapshot import Snapshot
 from edgecil_device.state import State
 
-# How soon a stream notices what another process taught.
+# How soon a stream notices what another process did.
 POLL_SECONDS: Seconds = 0.5
 
 
 class Memory:
-    def __init__(self, built_in: PrototypeTable, state: State) -> None:
-        self.state = state
-        self._built_in = built_in
+    def __init__(self, model: Parts, state: State) -> None:
+        self._model, self._state = model, state
         self._lock = threading.Lock()
-        self._revision: tuple[int, int] | None = None
+        self._revision: int | None = None
         self._checked = 0.0
-        self.refresh()
+        self.current()
 
-    def refresh(self) -> Head:
+    def current(self) -> Snapshot:
         with self._lock:
-            # The revision is read first. If a change slips in after it, the next refresh is merely needless.
-            if (revision := self.state.revision()) != self._revision:
-                self.knowledge = Knowledge(self._built_in, self.state.changes())
-                self.table = self.knowledge.table()
-                self._head, self._revision = Head(self.table), revision
+            # The revision is read first. If a change slips in after it, the next reading is merely needless.
+            if (revision := self._state.revision()) != self._revision:
+                self._snapshot, self._revision = Snapshot(self._model, self._state.contents()), revision
             self._checked = time.monotonic()
-            return self._head
+            return self._snapshot
 
-    def recent_head(self) -> Head:
+    def recent(self) -> Snapshot:
         """Cheap enough to call for every decision."""
-        return self._head if time.monotonic() - self._checked < POLL_SECONDS else self.refresh()
+        return self._snapshot if time.monotonic() - self._checked < POLL_SECONDS else self.current()
 
-    def change(self, change: Change) -> None:
-        self.state.append(change, partial(self._check, change))
-        self.refresh()
+    def change(self, change: Change) -> Snapshot:
+        self._state.append(change, partial(self._check, self.current(), change))
+        return self.current()
 
     def undo(self) -> Change:
-        if not self.state.revision()[0] or (change := self.state.pop()) is None:
+        if not self._state.revision() or (change := self._state.pop()) is None:
             raise EdgecilError("There is nothing to undo.", "Check --model and --state.")
-        self.refresh()
+        self.current()
         return change
 
-    def _check(self, change: Change, earlier: list[Change]) -> None:
-        knowledge = Knowledge(self._built_in, earlier)
+    @staticmethod
+    def _check(snapshot: Snapshot, change: Change, earlier: list[Change]) -> None:
+        knowledge = snapshot.knowledge.restarted(earlier)
         if not isinstance(change, Teach) and change.label not in {*knowledge.labels, *knowledge.taught_counts()}:
             cause = f"{change.label!r} is not a label." if change.label else "No background has been taught."
             raise EdgecilError(cause, "`edgecil inspect` lists what the model knows.")

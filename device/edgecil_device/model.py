@@ -2,61 +2,55 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from edgecil.core import storage
 from edgecil.core.audio import expand_folders
 from edgecil.core.bundle import Bundle, open_bundle
-from edgecil.core.datasets import Data, find_clips, labels_of
-from edgecil.core.errors import AudioError, EdgecilError, require_range
+from edgecil.core.datasets import Data, find_clips
+from edgecil.core.domain import AUTO, BASE, MAX_DOMAINS
+from edgecil.core.errors import AudioError, EdgecilError, require_choice, require_range
 from edgecil.core.labels import clean_label
 from edgecil.core.progress import track
 from edgecil.core.run import Run, open_run
 from edgecil.core.units import Audio, Floats, PathLike, Seconds
-from edgecil_device import events, takes
-from edgecil_device.changes import Examples, Forget, Rename, Teach
+from edgecil.core.update import open_update
+from edgecil_device import events, takes, teaching
+from edgecil_device.changes import Examples, Forget, Rename
 from edgecil_device.classifier import Classification, Classifier
-from edgecil_device.engine import OnnxEngine
-from edgecil_device.evaluation import Evaluation, evaluate_clips, require_shared_label
+from edgecil_device.evaluation import Evaluation, evaluate_results
 from edgecil_device.events import Event, EventRules, PerClass
 from edgecil_device.listening import Listener
 from edgecil_device.memory import Memory
+from edgecil_device.snapshot import Snapshot
 from edgecil_device.sources import open_source
 from edgecil_device.state import State, StoredEvent
 from edgecil_device.stream import DEFAULT_HOP, Decision, ScoreStream
 from edgecil_device.taught_file import read_taught, write_taught
-from edgecil_device.teaching import Taught, confusable_labels, make_examples
+from edgecil_device.teaching import Taught
 
 ModelLike: TypeAlias = Bundle | Run | PathLike
 
 logger = logging.getLogger("edgecil")
 
 
-def open_model(model: ModelLike) -> Bundle | Run:
-    if isinstance(model, Bundle | Run):
-        return model
-    return open_run(model) if storage.kind_of(model) == "run" else open_bundle(model)
+def load(model: ModelLike, state: PathLike | None = None, *, domain: str | None = None) -> "Model":
+    """Opens a bundle, which runs in int8, or a run, which runs in float.
 
-
-def classifier_of(model: Bundle | Run) -> Classifier:
-    """A bundle runs in int8, and a run in float."""
-    return Classifier(model.front_end, OnnxEngine(model).stream if isinstance(model, Bundle) else model.stream)
-
-
-def load(model: ModelLike, state: PathLike | None = None) -> "Model":
-    """Opens a bundle or a run. What it is taught is kept in the folder `state`, by default the user's data folder."""
-    return Model(open_model(model), state)
+    What it learns is kept in the folder `state`, by default the user's data folder. For `domain`, see `set_domain`.
+    """
+    if not isinstance(model, Bundle | Run):
+        model = open_run(model) if storage.kind_of(model) == "run" else open_bundle(model)
+    loaded = Model(model, state)
+    loaded.set_domain(domain)
+    return loaded
 
 
 def evaluate(
-    model: ModelLike,
-    data: Data,
-    *,
-    state: PathLike | None = None,
-    folds: Collection[int] | None = None,
-    progress: bool = False,
+    model: ModelLike, data: Data, *, folds: Collection[int] | None = None, progress: bool = False, **options: Any
 ) -> Evaluation:
-    return load(model, state).evaluate(data, folds, progress)
+    """Other keywords go to `load`."""
+    return load(model, **options).evaluate(data, folds, progress)
 
 
 class Model:
@@ -65,12 +59,10 @@ class Model:
     def __init__(self, source: Bundle | Run, state: PathLike | None) -> None:
         self.source = source
         self.sample_rate = source.front_end.settings.sample_rate
-        self._classifier = classifier_of(source)
-        self._space = source.space
-        self._state = State(state, self._space)
-        self._memory = Memory(source.table, self._state)
-        if not self._state.revision()[0] and self._state.changes_of_other_models():
-            logger.warning("What this device was taught belongs to another backbone. It is kept, but not used here.")
+        self.multi_label = source.multi_label
+        self._state = State(state, source)
+        self._memory = Memory(source, self._state)
+        self._classifier = Classifier(source, self._memory)
 
     def __enter__(self) -> Self:
         return self
@@ -80,40 +72,69 @@ class Model:
 
     @property
     def labels(self) -> list[str]:
-        return list(self._memory.refresh().labels)
+        return list(self._memory.current().labels)
 
     @property
     def taught(self) -> dict[str | None, int]:
         """How many examples each label was taught here. None is the background."""
-        self._memory.refresh()
-        return self._memory.knowledge.taught_counts()
+        return self._memory.current().knowledge.taught_counts()
+
+    @property
+    def domains(self) -> list[str]:
+        return list(self._memory.current().domains)
+
+    @property
+    def domain(self) -> str:
+        return self._classifier.wanted(self._memory.current())
+
+    def set_domain(self, domain: str | None, remember: bool = False) -> None:
+        """A domain's name, "auto" or "entropy". A running stream follows at once, and loses no audio.
+
+        With `remember` it becomes the device's own choice, which every model whose domain is None follows.
+        """
+        if remember:
+            require_choice("domain", domain or AUTO, [*self.domains, AUTO])
+            self._state.select_domain(domain or AUTO)
+        self._classifier.choose(None if remember else domain)
+
+    def install(self, path: PathLike) -> str:
+        """Adds or replaces a domain from an update file, and returns its name."""
+        update = open_update(path)
+        if not isinstance(self.source, Bundle):
+            raise EdgecilError("An update fits a bundle, not a run.", "Export the run, and name the bundle.")
+        if update.backbone_space != self.source.space:
+            spaces = f"{update.backbone_space}, and this one is {self.source.space}"
+            raise EdgecilError(
+                f"{path} is for another backbone: {spaces}.", "Adapt the run that this bundle came from."
+            )
+        if update.info.space in self.source.former_spaces:
+            raise EdgecilError(f"The bundle has a newer adapter for {update.info.name!r}.", "Export the update again.")
+        require_range("number of domains", len({*self.domains, update.info.name}), 1, MAX_DOMAINS)
+        self._classifier.new_embedder(update.domain())
+        self._state.install(update)
+        self._memory.current()
+        return update.info.name
 
     def classify(self, audio: Audio, rate: int | None = None) -> Classification:
-        return self._classifier.classify(audio, rate, self._memory.refresh())
+        return self._classifier.classify(audio, rate, self._memory.current())
 
     def classify_all(self, paths: Iterable[Audio]) -> Iterator[Classification | AudioError]:
         """Each file, and each folder's files, in order. One that cannot be used gives its error, and the rest go on."""
-        head = self._memory.refresh()
+        snapshot = self._memory.current()
         for path in paths:
             try:
-                files = list(expand_folders(path))
+                yield from (self._try_to_classify(file, snapshot) for file in expand_folders(path))
             except AudioError as error:
-                files = []
                 yield error
-            for file in files:
-                try:
-                    yield self._classifier.classify(file, None, head)
-                except AudioError as error:
-                    yield error
 
     def evaluate(self, data: Data, folds: Collection[int] | None = None, progress: bool = False) -> Evaluation:
-        clips, head = find_clips(data, folds), self._memory.refresh()
-        require_shared_label(head.labels, labels_of(clips))
-        return evaluate_clips(lambda x: self._classifier.classify(x, None, head), track(clips, "evaluating", progress))
+        clips, snapshot = find_clips(data, folds), self._memory.current()
+        results = (self._try_to_classify(clip.path, snapshot) for clip in track(clips, "evaluating", progress))
+        return evaluate_results(clips, results, snapshot.labels, self.multi_label)
 
     def stream(self, hop: Seconds = DEFAULT_HOP) -> ScoreStream:
         """Scores for audio that you push, at `sample_rate`."""
-        return self._classifier.stream(self._memory.recent_head, hop)
+        return ScoreStream(self._classifier, hop)
 
     def listen(
         self,
@@ -128,7 +149,8 @@ class Model:
         on_decision: Callable[[Decision], None] | None = None,
     ) -> Iterator[Event]:
         """Events from a microphone (None, or its name), a file, an array, or "-" for 16-bit PCM on standard input."""
-        listener = Listener(self.stream(hop), EventRules(threshold, hold, cooldown, self.labels), self._state)
+        rules = EventRules(threshold, hold, cooldown, self.labels, self.multi_label)
+        listener = Listener(self.stream(hop), rules, self._state)
         with open_source(input, self.sample_rate, rate, channels) as source:
             logger.info("Listening to %s.", source.name)
             yield from listener.events(source.chunks, on_decision)
@@ -151,15 +173,15 @@ class Model:
 
     def teach(self, label: str, recordings: Audio | Iterable[Audio], rate: int | None = None) -> Taught:
         """Adds a class, or improves one, from files, folders or arrays."""
-        label = clean_label(label)
-        return self._learn(label, make_examples(self._classifier.embedder, recordings, rate, False), apart=False)
+        return teaching.teach(self._classifier, clean_label(label), recordings, rate)
 
     def teach_background(self, recordings: Audio | Iterable[Audio], rate: int | None = None) -> Taught:
-        return self._learn(None, make_examples(self._classifier.embedder, recordings, rate, True), apart=True)
+        return teaching.teach(self._classifier, None, recordings, rate)
 
     def events(self) -> list[StoredEvent]:
         """The latest events, oldest first."""
-        return self._state.events()
+        spaces = self._memory.current().spaces
+        return [event for event in self._state.events() if event.space in spaces]
 
     def correct(self, event: Event | int | None = None, label: str | None = None) -> Taught:
         """Says what an event, by default the last, really was. With no `label` it was a false alarm."""
@@ -167,7 +189,8 @@ class Model:
         if not (stored := [kept for kept in self.events() if number in (None, kept.id)]):
             cause = "There is no event to correct." if number is None else f"Event {number} is not stored."
             raise EdgecilError(cause, "`edgecil events` lists the latest.")
-        return self._learn(None if label is None else clean_label(label), stored[-1].embedding[None], apart=True)
+        label = None if label is None else clean_label(label)
+        return teaching.learn(self._classifier, Examples.of(label, True, stored[-1].space, stored[-1].embedding[None]))
 
     def forget(self, label: str) -> None:
         """Removes what `label` was taught here. A built-in class that was taught nothing is ignored from now on."""
@@ -180,24 +203,25 @@ class Model:
         self._memory.change(Rename(clean_label(label), clean_label(new_label)))
 
     def undo(self) -> str:
-        """Takes back the last change, and says what it was."""
+        """Takes back the last change to the classes, and says what it was."""
         return str(self._memory.undo())
 
     def save_taught(self, path: PathLike, labels: Collection[str] = ()) -> None:
         """Writes what `labels` were taught, or by default everything, with the background."""
-        wanted, taught = set(map(clean_label, labels)), self.taught
-        if not taught or wanted - set(taught):
-            cause = f"{min(wanted - set(taught))!r} was not taught here." if wanted else "Nothing was taught here."
+        wanted, examples = set(map(clean_label, labels)), self._memory.current().knowledge.examples()
+        if not examples or (missing := wanted - {x.label for x in examples}):
+            cause = f"{min(missing)!r} was not taught here." if examples else "Nothing was taught here."
             raise EdgecilError(cause, "`edgecil inspect` lists what was.")
-        examples = [x for x in self._memory.knowledge.examples() if not wanted or x.label in wanted]
-        write_taught(path, self._space, examples)
+        write_taught(path, [x for x in examples if not wanted or x.label in wanted])
 
     def load_taught(self, path: PathLike) -> list[str | None]:
         """Adds a saved file's examples, and returns their labels."""
-        change = read_taught(path, self._space, len(self.source.table.centre))
+        change = read_taught(path, self._memory.current().spaces, len(self.source.domains[BASE].packed_table["centre"]))
         self._memory.change(change)
         return list(dict.fromkeys(examples.label for examples in change.examples))
 
-    def _learn(self, label: str | None, examples: Floats, apart: bool) -> Taught:
-        self._memory.change(Teach((Examples.of(label, examples, apart),)))
-        return Taught(label, len(examples), confusable_labels(self._memory.table, label, examples))
+    def _try_to_classify(self, audio: Audio, snapshot: Snapshot) -> Classification | AudioError:
+        try:
+            return self._classifier.classify(audio, None, snapshot)
+        except AudioError as error:
+            return error

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from edgecil.core.audio import AUDIO_SUFFIXES, MAX_CHANNELS, describe, read_chunks, resample, to_mono
+from edgecil.core.audio import MAX_CHANNELS, describe, is_audio, read_chunks, resample, to_mono
 from edgecil.core.errors import AudioError, EdgecilError, require_range
 from edgecil.core.units import Audio, Floats
 
@@ -41,7 +41,7 @@ def open_source(source: Audio | None, model_rate: int, rate: int | None = None, 
 
 
 def _names_a_microphone(text: str) -> bool:
-    return text != "-" and not os.path.lexists(text) and Path(text).suffix.lower() not in AUDIO_SUFFIXES
+    return text != "-" and not os.path.lexists(text) and not is_audio(text)
 
 
 @contextmanager

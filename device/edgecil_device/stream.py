@@ -1,17 +1,21 @@
 """Samples in, scores out, in chunks of any size."""
 
-from collections.abc import Callable
+import logging
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecil.core.audio import require_finite, to_mono
-from edgecil.core.embedding import WINDOW_STEPS, Embedder
-from edgecil.core.errors import require_range
+from edgecil.core.domain import AUTO, BASE, ENTROPY, Domain
+from edgecil.core.errors import EdgecilError, require_range
 from edgecil.core.frontend import MelStream
-from edgecil.core.head import Head
+from edgecil.core.router import PIECE_SECONDS
 from edgecil.core.units import Floats, Seconds
+from edgecil_device.classifier import Classifier
+from edgecil_device.routing import CHECK_SECONDS, DomainTracker
+from edgecil_device.snapshot import Snapshot
 
 DEFAULT_HOP: Seconds = 0.1
 
@@ -22,35 +26,87 @@ class Decision(NamedTuple):
     time: Seconds  # of the window's end, from the start of the stream
     labels: list[str]
     scores: Floats  # [labels]
+    domain: str
+    space: str
     embedding: Floats
     levels: Floats  # of each step since the last decision, in dB below full scale
 
 
 class ScoreStream:
-    """Takes audio at the model's rate. `hop` is rounded to whole steps."""
+    """Takes audio at the model's rate. `hop` is rounded to whole steps, and is at least one."""
 
-    def __init__(self, embedder: Embedder, current_head: Callable[[], Head], hop: Seconds) -> None:
-        self.step_seconds = embedder.step_seconds
-        require_range("hop", hop, self.step_seconds / 2, WINDOW_STEPS * self.step_seconds)
+    def __init__(self, classifier: Classifier, hop: Seconds) -> None:
+        if classifier.choice == ENTROPY:
+            raise EdgecilError("The entropy rule is for files only.", "Listen with --domain auto.")
+        graph, settings = classifier.graph, classifier.front_end.settings
+        self.sample_rate, self.window_steps = settings.sample_rate, graph.window
+        self._step_samples = graph.stride * settings.frame_hop
+        self.step_seconds = self._step_samples / self.sample_rate
+        require_range("hop", hop, 0.01, round(graph.window * self.step_seconds, 3))
         self.hop_steps = max(round(hop / self.step_seconds), 1)
-        self.sample_rate = embedder.front_end.settings.sample_rate
-        self._embedder, self._current_head = embedder, current_head
-        self._mel = MelStream(embedder.front_end, self.hop_steps * embedder.stride)
-        self._step_samples = round(self.step_seconds * self.sample_rate)
+        self._classifier, self._stride = classifier, graph.stride
+        self._mel = MelStream(classifier.front_end, self.hop_steps * graph.stride)
         self._steps = 0
+
+        self.tracker = DomainTracker(classifier.front_end)
+        self._check_steps = self.hop_steps * max(round(CHECK_SECONDS / self.step_seconds / self.hop_steps), 1)
+        self._piece_frames = round(PIECE_SECONDS / settings.frame_seconds)
+        # Enough to fill a new adapter's contexts and window, and to route by.
+        self._kept_frames = (graph.memory + graph.window + self._piece_frames // graph.stride) * graph.stride
+        self._recent: deque[Floats] = deque(
+            [np.zeros((0, settings.bands), np.float32)], self._kept_frames // graph.stride
+        )
+        self._domain: Domain | None = None
+        self._follow(classifier.memory.current())
 
     def push(self, samples: NDArray[Any]) -> list[Decision]:
         """The decisions that these samples complete."""
         mel = self._mel.push(require_finite(to_mono(samples), "the stream"))
-        head, hop, decisions = self._current_head(), self.hop_steps, []
-        for embeddings, _, levels in self._embedder.push(mel, hop):
-            scores, decibels = head.scores(embeddings), self._embedder.front_end.decibels(levels)
-            for index in range(len(scores)):
-                self._steps += hop
-                time, new_levels = self._steps * self._step_samples / self.sample_rate, decibels[index * hop :][:hop]
-                decisions.append(Decision(time, head.labels, scores[index], embeddings[index], new_levels))
+        snapshot, decisions = self._classifier.memory.recent(), []
+        tracking = len(snapshot.domains) > 1
+        while len(mel):
+            # Checks fall on fixed steps, so that the size of a chunk cannot matter.
+            frames = (self._check_steps - self._steps % self._check_steps) * self._stride if tracking else len(mel)
+            decisions += self._decide(mel[:frames], snapshot)
+            mel = mel[frames:]
+            if tracking and not self._steps % self._check_steps and self._classifier.wanted(snapshot) == AUTO:
+                self.tracker.check(snapshot, self._last(self._piece_frames))
         return decisions
 
     def drain(self) -> list[Decision]:
         """Follows the audio with silence, until its last sound has left the window."""
-        return self.push(np.zeros((WINDOW_STEPS + 2 * self.hop_steps) * self._step_samples, np.float32))
+        return self.push(np.zeros((self.window_steps + 2 * self.hop_steps) * self._step_samples, np.float32))
+
+    def _decide(self, mel: Floats, snapshot: Snapshot) -> list[Decision]:
+        name, space = self._follow(snapshot)
+        head, hop, decisions = snapshot.head(name), self.hop_steps, []
+        for embeddings, _, levels in self._embedder.push(mel, hop):
+            scores, decibels = head.scores(embeddings), self._embedder.front_end.decibels(levels)
+            for i in range(len(scores)):
+                self._steps += hop
+                time, new_levels = (
+                    self._steps * self._step_samples / self.sample_rate,
+                    decibels[i * hop : i * hop + hop],
+                )
+                decisions.append(Decision(time, head.labels, scores[i], name, space, embeddings[i], new_levels))
+        if len(mel) >= self._kept_frames:
+            self._recent.clear()
+            mel = mel[-self._kept_frames :].copy()
+        self._recent.append(mel)
+        return decisions
+
+    def _follow(self, snapshot: Snapshot) -> tuple[str, str]:
+        """Moves to the domain that is wanted now, and returns its name and space."""
+        wanted = self._classifier.wanted(snapshot)
+        domain = snapshot.domains.get(wanted) or snapshot.domains.get(self.tracker.domain) or snapshot.domains[BASE]
+        if self._domain is None or domain.info.space != self._domain.info.space:
+            self._embedder = self._classifier.new_embedder(domain)
+            # The kept contexts were another adapter's, so the last frames are played again.
+            deque(self._embedder.push(self._last(self._kept_frames)), maxlen=0)
+            if self._domain:
+                logging.getLogger("edgecil").info("The domain is now %r.", domain.info.name)
+        self._domain = domain
+        return domain.info.name, domain.info.space
+
+    def _last(self, frames: int) -> Floats:
+        return np.concatenate(self._recent)[-frames:]

@@ -1,7 +1,8 @@
 """Recordings to examples, and a check of how well those stand apart from the other classes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import msgspec
 import numpy as np
@@ -9,12 +10,17 @@ import numpy as np
 from edgecil.core.audio import describe, expand_folders
 from edgecil.core.augment import Recording
 from edgecil.core.corpus import require_sound
-from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError
 from edgecil.core.examples import ExampleMaker
+from edgecil.core.frontend import FrontEnd
 from edgecil.core.head import cosine_cutoffs
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Audio, Floats
+from edgecil_device.changes import Examples, Teach
+from edgecil_device.classifier import Classifier
+
+_RECORDINGS_TO_ROUTE_BY = 5
+_CONFUSION_MARGIN = 0.05
 
 
 class Taught(msgspec.Struct, frozen=True):
@@ -24,22 +30,37 @@ class Taught(msgspec.Struct, frozen=True):
     confusable: list[str]
 
 
-def make_examples(
-    embedder: Embedder, recordings: Audio | Iterable[Audio], rate: int | None, background: bool
-) -> Floats:
-    """[examples, size]. One bad recording stops it, so that a lesson is never learned in part."""
-    maker, front_end, examples = ExampleMaker(embedder), embedder.front_end, []
-    for audio in expand_folders(recordings):
-        recording = Recording(front_end.spectrogram(audio, rate), front_end)
-        require_sound(recording.mel, front_end, describe(audio))
-        examples.append(maker.background_examples(recording) if background else maker.examples(recording))
-    if not examples:
+def teach(classifier: Classifier, label: str | None, audio: Audio | Iterable[Audio], rate: int | None) -> Taught:
+    """With no label, it is background. One bad recording stops it, so that a lesson is never learned in part."""
+    recordings = _read(classifier.front_end, audio, rate)
+    if not (first := list(islice(recordings, _RECORDINGS_TO_ROUTE_BY))):
         raise EdgecilError("There is nothing to learn from.", "Give files, or record with --record.")
-    return np.concatenate(examples)
+    snapshot = classifier.memory.current()
+    domain = snapshot.domains[classifier.domain_for(snapshot, (recording.mel for recording in first))[0]]
+    maker = ExampleMaker(classifier.embedder(domain))
+    make = maker.background_examples if label is None else maker.examples
+    embeddings = np.concatenate([make(recording) for recording in chain(first, recordings)])
+    return learn(classifier, Examples.of(label, label is None, domain.info.space, embeddings))
 
 
-def confusable_labels(table: PrototypeTable, label: str | None, examples: Floats) -> list[str]:
-    """Classes that would accept half of the examples, and are nearer to them than they are to each other."""
+def learn(classifier: Classifier, examples: Examples) -> Taught:
+    snapshot = classifier.memory.change(Teach((examples,)))
+    domains = snapshot.domains.values()
+    domain = next((x for x in domains if x.info.space == examples.space), next(iter(domains)))
+    table, embeddings = snapshot.table(domain.info.name), snapshot.carry(examples.array, examples.space, domain)
+    snapshot.head(domain.info.name, table)
+    return Taught(examples.label, len(embeddings), _confusable_labels(table, examples.label, embeddings))
+
+
+def _read(front_end: FrontEnd, recordings: Audio | Iterable[Audio], rate: int | None) -> Iterator[Recording]:
+    for audio in expand_folders(recordings):
+        mel = front_end.spectrogram(audio, rate)
+        require_sound(mel, front_end, describe(audio))
+        yield Recording(mel, front_end)
+
+
+def _confusable_labels(table: PrototypeTable, label: str | None, examples: Floats) -> list[str]:
+    """Classes that would accept half of the examples, and are about as near to them as they are to each other."""
     rows = [row for row, other in enumerate(table.labels) if other not in (None, label)]
     if not rows:
         return []
@@ -47,7 +68,7 @@ def confusable_labels(table: PrototypeTable, label: str | None, examples: Floats
     _, accepted = cosine_cutoffs(table.agreements[rows])
     confused = likeness >= accepted
     if label is not None:
-        confused &= likeness >= table.agreement_of_each(examples)[:, None]
+        confused &= likeness >= table.agreement_of_each(examples)[:, None] - _CONFUSION_MARGIN
     nearest = np.where(confused, likeness, -1).argmax(1)[confused.any(1)]
     counts = Counter(str(table.labels[rows[column]]) for column in nearest)
     return [other for other, count in counts.most_common() if count >= len(examples) / 2]

@@ -18,25 +18,24 @@ if TYPE_CHECKING:
 @click.option("--background", is_flag=True, help="Learn what to ignore. Takes no LABEL.")
 @click.option("--record", type=int, metavar="N", help="Record N examples, with prompts.")
 @options.source
-@options.device
+@options.running
 def teach(
     words: tuple[str, ...],
     background: bool,
     record: int | None,
-    model: str,
-    state: str | None,
     as_json: bool,
     **source: Any,
 ) -> None:
     """Add a class, or improve one, from files, folders or the microphone."""
     from edgecil.core.labels import clean_label
 
+    model = options.take_model(source)
     files = words if background else words[1:]
     if not (background or words) or not (files or record is not None):
         raise click.UsageError("Give a LABEL or --background, and then files or --record N.")
     if record is None and options.given(source):
         raise click.UsageError("--input, --rate and --channels go with --record.")
-    label, loaded = None if background else clean_label(words[0]), edgecil.load(model, state)
+    label, loaded = None if background else clean_label(words[0]), edgecil.load(**model)
     takes = [] if record is None else loaded.record(record, background=background, **options.given(source))
     recordings: list[Any] = [*files, *takes]
     _show_taught(loaded.teach(label, recordings) if label else loaded.teach_background(recordings), as_json)
@@ -123,4 +122,25 @@ def load(file: str, model: str, state: str | None, as_json: bool) -> None:
     show({"labels": labels}, f"Learned {', '.join(label or 'what to ignore' for label in labels)}.", as_json)
 
 
-COMMANDS = (teach, correct, events, forget, rename, undo, save, load)
+@click.command()
+@click.argument("file")
+@options.device
+def install(file: str, model: str, state: str | None, as_json: bool) -> None:
+    """Add the adapter that `export --domain` wrote. A running `listen` takes it up."""
+    name = edgecil.load(model, state).install(file)
+    show({"domain": name}, f"Installed the domain {name}.", as_json)
+
+
+@click.command()
+@click.argument("name", required=False, metavar="[NAME|auto]")
+@options.device
+def domain(name: str | None, model: str, state: str | None, as_json: bool) -> None:
+    """Show or set this device's domain. A running `listen` follows, unless it was given --domain."""
+    loaded = edgecil.load(model, state)
+    if name is not None:
+        loaded.set_domain(name, remember=True)
+    text = f"The domain is {loaded.domain}. There are: {', '.join(loaded.domains)}."
+    show({"domain": loaded.domain, "domains": loaded.domains}, text, as_json)
+
+
+COMMANDS = (teach, correct, events, forget, rename, undo, save, load, install, domain)

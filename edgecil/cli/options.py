@@ -22,6 +22,11 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def take_model(options: dict[str, Any]) -> dict[str, Any]:
+    """Removes and returns the options that `edgecil.load` takes."""
+    return {name: options.pop(name) for name in ("model", "state", "domain") if name in options}
+
+
 def comma_list(convert: Callable[[str], Any]) -> Callable[[Any, Any, str | None], list[Any] | None]:
     def parse(_context: Any, _parameter: Any, text: str | None) -> list[Any] | None:
         try:
@@ -44,21 +49,32 @@ def per_class(name: str, description: str) -> Callable[[Command], Command]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+out = click.option("-o", "--out", required=True, metavar="DIR")
 folds = click.option("--folds", metavar="1,2,…", callback=comma_list(int), help="Use only these published folds.")
-hop = click.option("--hop", type=float, help="Seconds between decisions, in steps of 0.1.  [default: 0.1]")
+hop = click.option(
+    "--hop", type=float, help="Seconds between decisions, rounded to the backbone's steps.  [default: 0.1]"
+)
 state = click.option("--state", metavar="DIR", help="Where teaching is kept.  [default: the user's data folder]")
 _model = click.option(
     "-m", "--model", envvar="EDGECIL_MODEL", show_envvar=True, required=True, help="A bundle or a run."
 )
 device = together(_model, state, as_json)
+running = together(
+    click.option("--domain", metavar="NAME|auto", help="A room or microphone.  [default: as `edgecil domain` set it]"),
+    device,
+)
 source = together(
     click.option("-i", "--input", help="A microphone's name, a file, or - for 16-bit PCM.  [default: the microphone]"),
     click.option("--rate", type=int, help="Of PCM on standard input.  [default: 16000]"),
     click.option("--channels", type=int, help="Of PCM on standard input.  [default: 1]"),
 )
 recipe = together(
-    click.option("--backbone", help="tc-resnet8 or tc-resnet14.  [default: tc-resnet8]"),
+    click.option("--backbone", help="tc-resnet8, tc-resnet14 or cnn14.  [default: tc-resnet8]"),
     click.option("--width", type=float, help="Multiplies the number of channels.  [default: 1]"),
+    click.option("--window", type=float, help="Seconds that one decision covers.  [default: 3]"),
+    click.option(
+        "--multi-label", is_flag=True, default=None, help="Sounds may overlap.  [default: if the data says so]"
+    ),
     click.option("--epochs", type=int, help="[default: 50, kept between 200 and 2,000 batches]"),
     click.option("--batch-size", type=int, help="[default: 32]"),
     click.option("--learning-rate", type=float, help="[default: 0.005]"),

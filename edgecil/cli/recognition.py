@@ -14,60 +14,72 @@ from edgecil.cli.output import percent, report, report_skipped, show, table
 from edgecil.core.errors import AudioError
 
 if TYPE_CHECKING:
+    from edgecil_device.classifier import Classification
     from edgecil_device.events import Event
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
-@options.device
-def classify(files: tuple[str, ...], model: str, state: str | None, as_json: bool) -> None:
+@options.running
+def classify(files: tuple[str, ...], as_json: bool, **model: Any) -> None:
     """Name the sound in each file. A folder stands for all the audio in it."""
-    loaded, failed = edgecil.load(model, state), False
+    loaded, failed = edgecil.load(**model), False
     for result in loaded.classify_all(files):
         if isinstance(result, AudioError):
             report(result)
             failed = True
         else:
-            show(result, f"{result.file}: {result.label or '(unknown)'} {result.score:.2f}", as_json)
+            show(result, _describe_result(result, loaded.multi_label), as_json)
     sys.exit(int(failed))
+
+
+def _describe_result(result: "Classification", multi_label: bool) -> str:
+    from edgecil.core.head import PRESENT_SCORE
+
+    others = [(x, s) for x, s in result.scores.items() if multi_label and s >= PRESENT_SCORE and x != result.label]
+    found = ", ".join(f"{label or '(unknown)'} {score:.2f}" for label, score in [(result.label, result.score), *others])
+    return f"{result.file}: {found}{_in_domain(result.domain)}{'' if result.fits_domain else ' (fits no domain)'}"
+
+
+def _in_domain(domain: str) -> str:
+    return "" if domain == "base" else f" in {domain}"
 
 
 @click.command()
 @options.source
 @options.hop
-@options.per_class("--threshold", "The score that a sound needs.  [default: 0.5]")
+@options.per_class("--threshold", "The score that a sound needs.  [default: 0.4]")
 @options.per_class("--hold", "Seconds for which it must dominate the window.  [default: 0.5]")
 @options.per_class("--cooldown", "Repeats within this many seconds are one event.  [default: 2]")
-@options.device
-def listen(model: str, state: str | None, as_json: bool, **settings: Any) -> None:
+@options.running
+def listen(as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     meter = Meter()
     try:
         with suppress(KeyboardInterrupt):
-            for event in edgecil.load(model, state).listen(on_decision=meter.draw, **options.given(settings)):
+            loaded = edgecil.load(**options.take_model(settings))
+            for event in loaded.listen(on_decision=meter.draw, **options.given(settings)):
                 meter.clear()
-                show(event, describe_event(event), as_json)
+                show(event, _describe_event(event), as_json)
     finally:
         meter.clear()
 
 
-def describe_event(event: "Event") -> str:
+def _describe_event(event: "Event") -> str:
     number = "" if event.id is None else f"  (event {event.id})"
-    return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{number}"
+    return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
 
 
 @click.command()
 @click.argument("data")
 @options.folds
 @click.option("--picture", metavar="FILE", help="Draw the confusion matrix, as PNG, SVG or PDF.")
-@options.device
-def evaluate(
-    data: str, folds: list[int] | None, picture: str | None, model: str, state: str | None, as_json: bool
-) -> None:
+@options.running
+def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: bool, **model: Any) -> None:
     """Measure a run or a bundle on labelled clips."""
     draw = edgecil.draw_confusion if picture else None
-    result = edgecil.evaluate(model, data, state=state, folds=folds, progress=True)
+    result = edgecil.evaluate(data=data, folds=folds, progress=True, **model)
     rows = [
         (x.label if x.known else f"{x.label} (not known)", x.clips, percent(x.recall), percent(x.precision))
         for x in result.classes
@@ -75,6 +87,10 @@ def evaluate(
     summary = (
         f"accuracy {result.accuracy:.1%} on {result.clips} clips; by the top score alone {result.top_accuracy:.1%}"
     )
+    if result.multi_label:
+        summary = f"lwlrap {result.lwlrap:.1%} and mAP {result.mean_average_precision:.1%} on {result.clips} clips"
+    if list(result.domains) != ["base"]:
+        summary += "\ndomains used: " + ", ".join(f"{name} {count}" for name, count in result.domains.items())
     show(result, table([("class", "clips", "recall", "precision"), *rows]) + f"\n\n{summary}", as_json)
     if draw and picture:
         draw(result, picture)
@@ -95,11 +111,13 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
         f"audio: {summary.sample_rate} Hz, a window of {summary.window:g} s",
         f"embedding space: {summary.space}",
-        f"labels ({len(summary.labels)}): {', '.join(summary.labels)}",
+        f"domains: {', '.join(summary.domains)}",
+        f"{'overlapping ' * summary.multi_label}labels ({len(summary.labels)}): {', '.join(summary.labels)}",
         *(f"taught here: {label}, {count} examples" for label, count in summary.taught.items()),
         *([f"taught here: background, {summary.background_examples} examples"] if summary.background_examples else []),
         *(
-            f"{x.method}: {len(x.labels)} classes, {x.clips} clips, validation {percent(x.validation_accuracy)}"
+            f"{x.method}{_in_domain(x.domain)}: {len(x.labels)} classes, {x.clips} clips, "
+            f"validation {percent(x.validation_accuracy)}"
             for x in summary.stages
         ),
     ]
@@ -109,10 +127,10 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
 @click.command()
 @options.hop
 @click.option("--seconds", type=float, help="How long to measure in real time.  [default: 2]")
-@options.device
-def bench(model: str, state: str | None, as_json: bool, **settings: Any) -> None:
+@options.running
+def bench(as_json: bool, **settings: Any) -> None:
     """Time a model on this machine, from samples to scores."""
-    speed = edgecil.bench(model, state, **options.given(settings))
+    speed = edgecil.bench(**options.given(settings))
     lines = [
         f"{speed.classes} classes, a decision every {speed.hop:g} s, loaded in {speed.load_ms:.0f} ms",
         f"back to back: {speed.decision_us:.0f} µs of CPU for each decision",

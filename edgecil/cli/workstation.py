@@ -11,12 +11,10 @@ from edgecil.cli.output import percent, report_skipped, show, table
 if TYPE_CHECKING:
     from edgecil.core.run import Run
 
-_out = click.option("-o", "--out", required=True, metavar="DIR")
-
 
 @click.command()
 @click.argument("data")
-@_out
+@options.out
 @options.folds
 @options.recipe
 @options.as_json
@@ -28,7 +26,7 @@ def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("data")
-@_out
+@options.out
 @options.folds
 @click.option("--method", help="head, aft, finetune, ewc, si, lwf or ldc.  [default: head]")
 @click.option("--batches", type=int, help="How long a method trains.")
@@ -63,7 +61,35 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("run")
-@_out
+@click.argument("data")
+@click.option("--domain", required=True, metavar="NAME", help="What to call the room or microphone.")
+@click.option("-o", "--out", metavar="DIR", help="[default: RUN itself]")
+@options.folds
+@click.option("--unlabelled", is_flag=True, help="Adapt only the statistics. Labels then only measure the result.")
+@click.option("--batches", type=int, help="[default: 200]")
+@click.option("--learning-rate", type=float, help="[default: 0.01]")
+@options.as_json
+def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) -> None:
+    """Add an adapter for a new room or microphone. Earlier domains stay exactly as they are."""
+    stage = edgecil.adapt(run, data, out, progress=True, **options.given(settings)).info.stages[-1]
+    before, after, held_out = stage.accuracy_before, stage.validation_accuracy, len(stage.validation_clips)
+    helps = None if before is None or after is None else after > before
+    lines = [f"Added {stage.domain} by {stage.method}, from {len(stage.training_clips) + held_out} clips."]
+    if helps is None:
+        lines.append("There are no labelled clips to spare, so whether it helps is not known.")
+    else:
+        lines.append(f"Accuracy on {held_out} held-out clips: {percent(before)} before, {percent(after)} after.")
+    if helps is False:
+        lines.append("This adapter does not help. The base domain does as well here.")
+    fields = {"domain": stage.domain, "method": stage.method, "before": before, "after": after, "helps": helps}
+    show(fields, "\n".join(lines), as_json)
+    report_skipped(stage.skipped)
+
+
+@click.command()
+@click.argument("run")
+@click.option("-o", "--out", required=True, metavar="DIR|FILE")
+@click.option("--domain", metavar="NAME", help="Write only this domain, as an update file.")
 @click.option("--data", help="Other audio to calibrate and verify on.  [default: the run's own]")
 @options.folds
 @click.option("--max-loss", type=float, help="Fail if int8 loses more points of accuracy.  [default: 2]")
@@ -71,41 +97,20 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
     """Make the int8 bundle that a device runs, and verify it."""
     result = edgecil.export(run, out, progress=True, **options.given(settings))
-    found = result.comparison
+    heading = ("domain", "clips", "float accuracy", "int8 accuracy", "float ms", "int8 ms", "signal to noise")
     rows = [
-        (f"on {found.clips} clips", "accuracy", "ms a clip", "backbone KB"),
-        ("float", percent(found.float_accuracy), f"{found.float_ms_per_clip:.2f}", result.float_bytes // 1000),
-        ("int8", percent(found.int8_accuracy), f"{found.int8_ms_per_clip:.2f}", result.backbone_bytes // 1000),
+        (
+            *(x.domain, x.clips, percent(x.float_accuracy), percent(x.int8_accuracy)),
+            *(f"{x.float_ms_per_clip:.2f}", f"{x.int8_ms_per_clip:.2f}", f"{x.signal_to_noise_db:.0f} dB"),
+        )
+        for x in result.comparisons
     ]
-    saved = f"Signal to noise {found.signal_to_noise_db:.0f} dB. Saved {out}, {result.bundle_bytes // 1000} KB in all."
-    show(result, f"{table(rows)}\n{saved}", as_json)
-
-
-@click.command("compare-classes")
-@click.argument("data")
-@_out
-@click.option(
-    "--methods", callback=options.comma_list(str), help="A comma-separated list. `ablation` adds AFT's parts."
-)
-@click.option("--orders", type=int, help="How many class orders.  [default: 3]")
-@click.option("--first", type=int, help="Classes in the first step.  [default: half]")
-@click.option("--step", type=int, help="Classes in each later step.  [default: 1]")
-@click.option("--shots", type=int, help="Clips of each later class.  [default: all]")
-@click.option("--split", help="fold, recording, or random, which leaks.  [default: fold where there are folds]")
-@options.recipe
-@options.as_json
-def compare_classes(data: str, out: str, as_json: bool, **settings: Any) -> None:
-    """Run the class-incremental protocol, and write its tables and pictures."""
-    results = edgecil.compare_classes(data, out, progress=True, **options.given(settings))
-    if as_json:
-        for result in results:
-            show(result, "", as_json)
-        return
-    rows = [
-        (x.method, percent(x.acc), "-" if x.bwt is None else f"{x.bwt:+.3f}", percent(x.device_top), percent(x.device))
-        for x in results
-    ]
-    show(None, table([(f"{results[0].split} split", "ACC", "BWT", "device, top score", "device, label"), *rows]), False)
+    sizes = (
+        f"Backbone: {result.backbone_bytes / 1e3:,.0f} KB in int8 and {result.float_bytes / 1e3:,.0f} KB in float."
+        f" A domain's scales and biases are {result.adapter_bytes / 1e3:.1f} KB.\n"
+        f"Saved {out}, {result.written_bytes / 1e3:,.0f} KB in all."
+    )
+    show(result, f"{table([heading, *rows])}\n{sizes}", as_json)
 
 
 @click.command()
@@ -115,4 +120,4 @@ def demo(out: str) -> None:
     edgecil.demo(out, click.echo)
 
 
-COMMANDS = (train, extend, export, compare_classes, demo)
+COMMANDS = (train, extend, adapt, export, demo)

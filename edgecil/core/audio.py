@@ -28,8 +28,12 @@ def find_audio(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = [f for f in folders if not is_hidden(f) and os.path.realpath(Path(parent, f)) not in visited]
-        found += [Path(parent, n) for n in names if not is_hidden(n) and Path(n).suffix.lower() in AUDIO_SUFFIXES]
+        found += [Path(parent, n) for n in names if not is_hidden(n) and is_audio(n)]
     return sorted(found)
+
+
+def is_audio(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in AUDIO_SUFFIXES
 
 
 def is_hidden(name: str) -> bool:

@@ -9,12 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from edgecil.core.embedding import WINDOW_STEPS
 from edgecil.core.frontend import FrontEnd
+from edgecil.core.graph import Graph
 from edgecil.core.units import Decibels, Floats
 
-# Steps before the window, which fill the convolutions' context.
-LEAD_STEPS = 8
 # A recording whose peak is less far above its floor is one steady sound.
 STANDS_OUT_DB = 15.0
 GAIN_DB = (-20.0, 6.0)
@@ -49,13 +47,13 @@ class Recording:
 
 
 class Augmenter:
-    def __init__(self, front_end: FrontEnd, stride: int) -> None:
+    def __init__(self, front_end: FrontEnd, graph: Graph) -> None:
         self._front_end = front_end
-        self._stride = stride
-        self._window = WINDOW_STEPS * stride
-        self._frames = self._window + LEAD_STEPS * stride
+        self._stride = graph.stride
+        self._window = graph.window * graph.stride
+        self._frames = self._window + graph.lead * graph.stride
         settings = front_end.settings
-        self._frame_seconds = settings.frame_hop / settings.sample_rate
+        self._frame_seconds = settings.frame_seconds
         white = np.random.default_rng(0).standard_normal(3 * self._frames * settings.frame_hop, np.float32)
         self._white_noise = front_end.spectrogram(white)[1:]
         self._bands = np.arange(settings.bands)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecil.core.frontend import FrontEnd
-from edgecil.core.graph import BATCH_NORM_EPSILON, INPUT, Add, Conv, Graph
+from edgecil.core.graph import BATCH_NORM_EPSILON, INPUT, Add, Conv, Graph, Pool
 from edgecil.core.units import Arrays, Floats
 
 
@@ -19,64 +19,72 @@ class BackboneStream(Protocol):
     contexts: dict[str, NDArray[Any]]
 
     def run(self, features: Floats) -> Floats:
-        """[steps * stride, input channels] to [steps, output channels]. The result is valid until the next call."""
+        """[steps * stride, input size] to [steps, output channels]. The result is valid until the next call."""
 
 
-def fold_batch_norm(conv: Conv, weights: Arrays) -> tuple[Floats, Floats]:
-    """A convolution and its batch norm as one kernel [out, in, time] and one bias [out]."""
-    norm = f"norms.{conv.name}"
-    gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + BATCH_NORM_EPSILON)
-    kernel = weights[f"convs.{conv.name}.weight"] * gain[:, None, None]
-    return kernel, weights[f"{norm}.bias"] - gain * weights[f"{norm}.running_mean"]
+def fold_batch_norm(name: str, weights: Arrays) -> tuple[Floats, Floats]:
+    """A batch norm as a gain and a bias for each channel."""
+    gain = weights[f"norms.{name}.weight"] / np.sqrt(weights[f"norms.{name}.running_var"] + BATCH_NORM_EPSILON)
+    return gain, weights[f"norms.{name}.bias"] - gain * weights[f"norms.{name}.running_mean"]
 
 
 class FloatStream:
     def __init__(self, graph: Graph, weights: Arrays) -> None:
         self.graph = graph
         self.contexts: dict[str, NDArray[Any]] = {}
+        self._input_norm = fold_batch_norm(INPUT, weights) if graph.input_norm else None
         self._folded: dict[str, tuple[Floats, Floats]] = {}
         for conv in graph.convolutions:
-            kernel, bias = fold_batch_norm(conv, weights)
-            self._folded[conv.name] = kernel.transpose(2, 1, 0).reshape(-1, conv.channels), bias
+            gain, bias = fold_batch_norm(conv.name, weights)
+            kernel = weights[f"convs.{conv.name}.weight"].transpose(2, 3, 1, 0).reshape(-1, conv.channels)
+            self._folded[conv.name] = kernel * gain, bias
             if conv.context > 0:
-                self.contexts[conv.name] = np.zeros((conv.context, kernel.shape[1]), np.float32)
-        self._tap_means = {tap: np.full(n := graph.frames_per_step(tap), 1 / n, np.float32) for tap in graph.taps}
+                self.contexts[conv.name] = np.zeros(graph.context_shape(conv), np.float32)
+        self._tap_means = {tap: np.full(n := graph.cells_per_step(tap), 1 / n, np.float32) for tap in graph.taps}
 
     def run(self, features: Floats) -> Floats:
         tensors = self.activations(features)
         return np.hstack(
-            [mean @ tensors[tap].reshape(-1, len(mean), tensors[tap].shape[1]) for tap, mean in self._tap_means.items()]
+            [mean @ tensors[tap].reshape(-1, len(mean), tensors[tap].shape[2]) for tap, mean in self._tap_means.items()]
         )
 
     def activations(self, features: Floats) -> dict[str, Floats]:
-        """Every tensor of the graph, each [frames, channels]."""
-        tensors = {INPUT: features}
-        result: Floats
-        for operation in self.graph.operations:
-            source = tensors[operation.source]
-            if isinstance(operation, Add):
-                result = source + tensors[operation.shortcut]
+        """Every tensor of the graph."""
+        if self._input_norm:
+            features = features * self._input_norm[0] + self._input_norm[1]
+        tensors = {INPUT: features.reshape(len(features), self.graph.input_bands, -1)}
+        for op in self.graph.operations:
+            source = tensors[op.source]
+            if isinstance(op, Add):
+                tensors[op.name] = np.maximum(source + tensors[op.shortcut], 0)
+            elif isinstance(op, Pool):
+                corners = np.ndindex(op.stride, op.stride)
+                tensors[op.name] = np.mean([source[i :: op.stride, j :: op.stride] for i, j in corners], 0)
             else:
-                result = self._convolve(operation, source)
-            tensors[operation.name] = np.maximum(result, 0) if isinstance(operation, Add) or operation.relu else result
+                tensors[op.name] = self._convolve(op, source)
         return tensors
 
     def peaks(
         self, front_end: FrontEnd, crops: Iterable[Floats], at_least: Mapping[str, float] = {}
     ) -> dict[str, float]:
         """The magnitude that each tensor stays under on nearly all `crops` of mel power: what int8 must cover."""
-        inputs = (front_end.features(crop)[:, : self.graph.input_channels] for crop in crops)
+        inputs = (front_end.features(crop)[:, : self.graph.input_size] for crop in crops)
         seen = [{name: np.abs(tensor).max() for name, tensor in self.activations(x).items()} for x in inputs]
         found = {name: float(np.quantile([peaks[name] for peaks in seen], 0.99)) for name in seen[0]}
         return {name: max(peak, at_least.get(name, 1e-3)) for name, peak in found.items()}
 
     def _convolve(self, conv: Conv, source: Floats) -> Floats:
-        frames = len(source) // conv.stride
+        frames, bands, channels = source.shape
         if conv.context > 0:
             source = np.concatenate((self.contexts[conv.name], source))
             self.contexts[conv.name][:] = source[-conv.context :]
         else:
             source = np.ascontiguousarray(source[-conv.context :])
+        if margin := conv.band_kernel // 2:
+            source = np.pad(source, ((0, 0), (margin, margin), (0, 0)))
+        frame, band, value = source.strides
+        shape = frames // conv.stride, bands, conv.kernel, conv.band_kernel * channels
+        patches = np.ndarray(shape, np.float32, source, 0, (conv.stride * frame, band, frame, value))
         kernel, bias = self._folded[conv.name]
-        patches = np.ndarray((frames, len(kernel)), np.float32, source, 0, (conv.stride * source.strides[0], 4))
-        return np.ascontiguousarray(patches) @ kernel + bias
+        result = np.ascontiguousarray(patches).reshape(-1, len(kernel)) @ kernel + bias
+        return (np.maximum(result, 0, out=result) if conv.relu else result).reshape(-1, bands, conv.channels)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from edgecil.core.augment import Recording
-from edgecil.core.datasets import Clip
+from edgecil.core.datasets import Clip, labels_of
 from edgecil.core.errors import AudioError
 from edgecil.core.frontend import FrontEnd
 from edgecil.core.progress import track
@@ -17,6 +17,7 @@ class Corpus:
     """`clips` are those that could be read, and `skipped` says what was wrong with each of the others."""
 
     def __init__(self, clips: Sequence[Clip], front_end: FrontEnd, progress: bool = False) -> None:
+        self.front_end = front_end
         self.skipped: list[str] = []
         spans: dict[Clip, slice] = {}
         frames = 0
@@ -45,7 +46,7 @@ class Corpus:
             logging.getLogger("edgecil").warning("Skipped: %s", problem)
 
     def require_labels(self, labels: Iterable[str]) -> None:
-        if lost := sorted(set(labels) - {clip.label for clip in self.clips}):
+        if lost := sorted(set(labels) - set(labels_of(self.clips))):
             raise AudioError(f"No clip of {lost[0]!r} can be used.", " ".join(self.skipped[:3]))
 
 

@@ -1,5 +1,6 @@
 """Mel power to one embedding for each window: statistics of the backbone's taps, and of its input."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -9,13 +10,14 @@ from edgecil.core.backbone import BackboneStream
 from edgecil.core.frontend import FrontEnd
 from edgecil.core.units import Floats, Seconds
 
-WINDOW_STEPS = 30
+# A wide backbone's features are folded down to this many, since the head's covariance grows with the square.
+MAX_LEARNED = 512
 # A step counts in its window by its power raised to these. The first finds a short sound in a long silence;
 # the second keeps the texture around it.
 LOUDNESS_EXPONENTS = (0.6, 0.0)
 # Keeps square roots smooth near zero, where they would magnify rounding.
 ROOT_OFFSET = 1e-3
-_BLOCK_STEPS = 64
+_BLOCK_FRAMES = 512
 
 Tensor = TypeVar("Tensor")
 
@@ -25,6 +27,17 @@ def weighted_moments(weights: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     mean = weights @ values  # type: ignore[operator]
     variance = weights @ (values * values) - mean * mean  # type: ignore[operator]
     return mean, (abs(variance) + ROOT_OFFSET) ** 0.5
+
+
+def folded_size(size: int) -> int:
+    return size // math.ceil(size / MAX_LEARNED)
+
+
+def fold(features: Tensor) -> Tensor:
+    """[windows, size] to [windows, folded size], in NumPy or in torch. Each result sums features that lie far apart."""
+    size = folded_size(features.shape[1])  # type: ignore[attr-defined]
+    layers = features.shape[1] // size  # type: ignore[attr-defined]
+    return features[:, : layers * size].reshape(-1, layers, size).sum(1) / layers**0.5  # type: ignore[index]
 
 
 class Windows(NamedTuple):
@@ -40,19 +53,19 @@ class Embedder:
         self.front_end = front_end
         self._backbone = backbone
         graph, settings = backbone.graph, front_end.settings
-        self.stride = graph.stride
-        self.step_seconds: Seconds = self.stride * settings.frame_hop / settings.sample_rate
-        self._mfccs, self._columns = graph.input_channels, settings.columns
+        self.graph, self.stride, self.window = graph, graph.stride, graph.window
+        self.step_seconds: Seconds = self.stride * settings.frame_seconds
+        self._inputs, self._columns = graph.input_size, settings.statistics_columns
+        self._block_steps = max(_BLOCK_FRAMES // self.stride, self.window)
         self._step_mean = np.full((1, self.stride), 1 / self.stride, np.float32)
         self._exponents = np.array(LOUDNESS_EXPONENTS, np.float32)[:, None, None] * front_end.deviation[-1]
-        lag = np.arange(_BLOCK_STEPS + WINDOW_STEPS - 1) - np.arange(_BLOCK_STEPS)[:, None]
-        self._in_window = ((lag >= 0) & (lag < WINDOW_STEPS)).astype(np.float32)
+        lag = np.arange(self._block_steps + self.window - 1) - np.arange(self._block_steps)[:, None]
+        self._in_window = ((lag >= 0) & (lag < self.window)).astype(np.float32)
         self._lay_out(graph.output_channels)
 
-        self._history: Floats = np.zeros((WINDOW_STEPS - 1, self._row_size), np.float32)
-        for _ in self.push(self.silence(graph.memory // self.stride + WINDOW_STEPS)):
-            pass
-        self._silent_history = self._history
+        self._history: Floats = np.zeros((self.window - 1, self._row_size), np.float32)
+        self._silent_history = self._advance(self.silence(graph.memory + 2))[-1:].repeat(self.window - 1, 0)
+        self._history = self._silent_history
         self._silent_contexts = {name: context.copy() for name, context in backbone.contexts.items()}
 
     def silence(self, steps: int) -> Floats:
@@ -65,7 +78,7 @@ class Embedder:
 
     def push(self, mel: Floats, hop: int = 1) -> Iterator[Windows]:
         """Mel power, in whole hops of `hop` steps, to the window that ends at each hop, a block at a time."""
-        block = _BLOCK_STEPS // hop * hop * self.stride
+        block = self._block_steps // hop * hop * self.stride
         for start in range(0, len(mel), block):
             yield self._pool(self._advance(mel[start : start + block]), hop)
 
@@ -75,7 +88,7 @@ class Embedder:
         Every chunk but the last holds whole steps.
         """
         self.reset()
-        early = WINDOW_STEPS - 1
+        early = self.window - 1
         for mel in self._padded(mel_chunks):
             for embeddings, loudness, _ in self.push(mel):
                 if len(embeddings) > early:
@@ -85,7 +98,7 @@ class Embedder:
     def embed_crop(self, mel: Floats) -> Floats:
         """The embedding of the last window of a crop that stands alone."""
         self.reset()
-        return self._pool(self._advance(mel)[-WINDOW_STEPS:]).embeddings[0]
+        return self._pool(self._advance(mel)[-self.window :]).embeddings[0]
 
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
         steps = 0
@@ -94,7 +107,7 @@ class Embedder:
                 mel = np.concatenate((mel, self.silence(1)[partial:]))
             steps += len(mel) // self.stride
             yield mel
-        yield self.silence(max(WINDOW_STEPS - steps, 0))
+        yield self.silence(max(self.window - steps, 0))
 
     def _lay_out(self, taps: int) -> None:
         """A row is one step: each column's mean, spread and change, then the taps. An embedding picks its moments."""
@@ -102,19 +115,19 @@ class Embedder:
         self._row_size = 3 * columns + taps
         index = np.arange(2 * 2 * self._row_size).reshape(2, 2, -1)  # [moment, weighting, row]
         learned = index[:, 0, 3 * columns :]
-        self.learned_size = learned.size
+        self._learned, self.learned_size = learned.size, folded_size(learned.size)
         positive = [learned, index[0, 0, columns : 3 * columns], index[1, 0, : 3 * columns]]
         positive += [index[0, 1, columns : 2 * columns], index[1, 1, : 2 * columns]]
         self._picks = np.concatenate([part.ravel() for part in [*positive, index[0, :, :columns]]])
         self._positive = sum(part.size for part in positive)
-        self.size = len(self._picks)
+        self.size = len(self._picks) - self._learned + self.learned_size
 
     def _advance(self, mel: Floats) -> Floats:
         """The kept rows, and after them one for each new step."""
-        columns, kept = self._columns, WINDOW_STEPS - 1
+        columns, kept = self._columns, self.window - 1
         features = self.front_end.features(mel)
-        taps = self._backbone.run(features[:, : self._mfccs])
-        frames = features.reshape(-1, self.stride, columns)
+        taps = self._backbone.run(features[:, : self._inputs])
+        frames = features[:, -columns:].reshape(-1, self.stride, columns)
         mean = self._step_mean @ frames
         frames -= mean
         frames *= frames
@@ -128,7 +141,7 @@ class Embedder:
         return rows
 
     def _pool(self, rows: Floats, hop: int = 1) -> Windows:
-        steps = len(rows) - WINDOW_STEPS + 1
+        steps = len(rows) - self.window + 1
         count = steps // hop
         levels = rows[:, self._columns - 1]
         weights = np.exp(self._exponents * levels) * self._in_window[hop - 1 : steps : hop, : len(rows)]
@@ -139,4 +152,6 @@ class Embedder:
         positive = embeddings[:, : self._positive]
         positive += ROOT_OFFSET
         np.sqrt(positive, out=positive)
+        if self._learned > MAX_LEARNED:
+            embeddings = np.hstack((fold(embeddings[:, : self._learned]), embeddings[:, self._learned :]))
         return Windows(embeddings, totals[0, :, 0], levels[-steps:])

@@ -5,10 +5,9 @@ import zlib
 import numpy as np
 
 from edgecil.core.augment import Augmenter, Recording
-from edgecil.core.embedding import WINDOW_STEPS, Embedder
+from edgecil.core.embedding import Embedder
 from edgecil.core.units import Floats
 
-VIEWS = 16
 # Every fourth view is the recording as it is.
 _CLEAN_EVERY = 4
 # A long recording gives one example for each two windows of sound, up to this many.
@@ -20,19 +19,20 @@ _QUIET_ROOM_DB = ((-90.0, -65.0), (-65.0, -45.0))
 class ExampleMaker:
     def __init__(self, embedder: Embedder, augment: bool = True) -> None:
         self._embedder, self._augment = embedder, augment
-        self._augmenter = Augmenter(embedder.front_end, embedder.stride)
-        self._example_frames = 2 * WINDOW_STEPS * embedder.stride
+        self._augmenter = Augmenter(embedder.front_end, embedder.graph)
+        self._views = embedder.graph.views
+        self._example_frames = 2 * embedder.window * embedder.stride
 
     def views(self, recording: Recording) -> Floats:
-        """[examples, VIEWS, size]. Seeded by the audio itself, so that the order of teaching cannot matter."""
+        """[examples, views, size]. Seeded by the audio itself, so that the order of teaching cannot matter."""
         rng = np.random.default_rng(zlib.crc32(recording.mel.data))
         count = self._count(recording.sounding_frames)
-        points = (np.arange(count * VIEWS) + rng.random(count * VIEWS)) / (count * VIEWS)
+        points = (np.arange(count * self._views) + rng.random(count * self._views)) / (count * self._views)
         embeddings = []
         for index, at in enumerate(points):
             view = self._augmenter.view if self._augment and index % _CLEAN_EVERY != 1 else self._augmenter.crop
             embeddings.append(self._embedder.embed_crop(view(recording, at, rng)))
-        return np.reshape(embeddings, (count, VIEWS, -1))
+        return np.reshape(embeddings, (count, self._views, -1))
 
     def examples(self, recording: Recording) -> Floats:
         """[examples, size], of what stands out in the recording."""
@@ -46,10 +46,12 @@ class ExampleMaker:
     def quiet_rooms(self) -> Floats:
         """[examples, size]: a dead microphone, and faint noise of several colours. Every head ignores these."""
         rng = np.random.default_rng(0)
-        examples = [self._embedder.embed_crop(self._embedder.silence(WINDOW_STEPS))]
+        examples = [self._embedder.embed_crop(self._embedder.silence(self._embedder.window))]
         for slope in _QUIET_ROOM_SLOPES:
             for decibels in _QUIET_ROOM_DB:
-                noises = [self._augmenter.noise(rng, slope, 10 ** (db / 10)) for db in np.linspace(*decibels, VIEWS)]
+                noises = [
+                    self._augmenter.noise(rng, slope, 10 ** (db / 10)) for db in np.linspace(*decibels, self._views)
+                ]
                 examples.append(np.mean([self._embedder.embed_crop(noise) for noise in noises], 0))
         return np.array(examples)
 

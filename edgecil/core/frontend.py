@@ -3,35 +3,45 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import msgspec
 import numpy as np
 
 from edgecil.core.audio import read_chunks
-from edgecil.core.units import Arrays, Audio, Floats
+from edgecil.core.units import Arrays, Audio, Floats, Seconds
 
-# After the MFCCs come a few broad bands and the level, which only the head reads.
+# The columns are the log-mel bands where the backbone takes them, then MFCCs, a few broad bands, and the level.
+# The backbone reads the first columns, and the head reads statistics of all from the MFCCs on.
 BROAD_BANDS = 8
 
 
-class FrontEndSettings(msgspec.Struct, frozen=True):
-    """Lengths are in samples."""
+class FrontEndSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """Lengths are in samples. "mfcc" follows python_speech_features, and "log-mel" follows PANNs."""
 
-    sample_rate: int = 16_000
-    frame_length: int = 400
-    # Eight of these, the network's stride, make 0.1 s.
-    frame_hop: int = 200
-    fft_size: int = 512
+    kind: Literal["mfcc", "log-mel"]
+    sample_rate: int
+    frame_length: int
+    frame_hop: int
+    fft_size: int
     bands: int = 64
     low_hz: float = 50.0
-    high_hz: float = 8_000.0
-    preemphasis: float = 0.97
+    high_hz: float
+    preemphasis: float
     coefficients: int = 40
-    power_floor: float = 1e-11
+    power_floor: float
+
+    @property
+    def statistics_columns(self) -> int:
+        return self.coefficients + BROAD_BANDS + 1
 
     @property
     def columns(self) -> int:
-        return self.coefficients + BROAD_BANDS + 1
+        return self.statistics_columns + (self.bands if self.kind == "log-mel" else 0)
+
+    @property
+    def frame_seconds(self) -> Seconds:
+        return self.frame_hop / self.sample_rate
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class FrontEnd:
     deviation: Floats  # [columns]
 
     def features(self, mel: Floats) -> Floats:
-        """[frames, bands] of power to standardized [frames, columns]: MFCCs, broad bands, and the log of the level."""
+        """[frames, bands] of power to standardized [frames, columns]."""
         power = np.empty((len(mel), mel.shape[1] + 1), np.float32)
         floored = np.maximum(mel, self._floor, out=power[:, :-1])
         power[:, -1] = self.mean_square(floored)
@@ -76,7 +86,8 @@ class FrontEnd:
 
     @cached_property
     def window(self) -> Floats:
-        return np.hanning(self.settings.frame_length).astype(np.float32)
+        length, periodic = self.settings.frame_length, self.settings.kind == "log-mel"
+        return np.hanning(length + periodic)[:length].astype(np.float32)
 
     @cached_property
     def band_hz(self) -> Floats:
@@ -91,16 +102,18 @@ class FrontEnd:
     def _level_weights(self) -> Floats:
         delay = np.exp(-2j * np.pi * self.band_hz / self.settings.sample_rate)
         emphasis = np.abs(1 - self.settings.preemphasis * delay) ** 2
-        return (2 / emphasis / np.sum(self.window**2)).astype(np.float32)
+        bins_per_band = np.gradient(self.band_hz) * self.settings.fft_size / self.settings.sample_rate
+        return (2 * bins_per_band / self.filter_bank.sum(0) / emphasis / np.sum(self.window**2)).astype(np.float32)
 
     @cached_property
     def _transform(self) -> Floats:
         bands, coefficients = self.settings.bands, self.settings.coefficients
         cosines = np.cos(np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(coefficients)))
-        transform = np.zeros((bands + 1, self.settings.columns))
+        transform = np.zeros((bands + 1, self.settings.statistics_columns))
         transform[:-1, :coefficients] = cosines / np.linalg.norm(cosines, axis=0)
         transform[np.arange(bands), coefficients + np.arange(bands) * BROAD_BANDS // bands] = BROAD_BANDS / bands
         transform[-1, -1] = 1
+        transform = np.hstack((np.eye(bands + 1, self.settings.columns - transform.shape[1]), transform))
         return (transform / self.deviation).astype(np.float32)
 
     @cached_property

@@ -1,17 +1,20 @@
-"""The one description of a network. The torch module, the float runtime and the exporter are all built from it."""
+"""The one description of a network. The torch module, the float runtime and the exporters are all built from it.
 
+A tensor is [frames, bands, channels]. Every operation is causal, so that a network can run on a stream.
+"""
+
+import math
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import msgspec
 
 INPUT = "features"
 BATCH_NORM_EPSILON = 1e-5
-# For each backbone, how many residual blocks each of the three stages has.
-BACKBONES = {"tc-resnet8": 1, "tc-resnet14": 2}
 
 
 class Conv(msgspec.Struct, frozen=True, tag="conv"):
-    """A causal convolution over time, then batch norm."""
+    """A convolution, then batch norm. `kernel` and `stride` are in time; the bands are padded to keep their number."""
 
     name: str
     source: str
@@ -19,6 +22,7 @@ class Conv(msgspec.Struct, frozen=True, tag="conv"):
     kernel: int
     stride: int = 1
     relu: bool = True
+    band_kernel: int = 1
 
     @property
     def context(self) -> int:
@@ -34,16 +38,39 @@ class Add(msgspec.Struct, frozen=True, tag="add"):
     shortcut: str
 
 
-class Graph(msgspec.Struct, frozen=True):
-    """One step of `stride` frames in; the mean over that step of each tap's channels out."""
+class Pool(msgspec.Struct, frozen=True, tag="pool"):
+    """The mean of each square of `stride` frames and bands."""
 
+    name: str
+    source: str
+    stride: int = 2
+
+
+Operation: TypeAlias = Conv | Add | Pool
+
+
+class Graph(msgspec.Struct, frozen=True):
+    """One step of `stride` frames in; each tap's mean over that step and over its bands out."""
+
+    input_bands: int
     input_channels: int
-    operations: tuple[Conv | Add, ...]
+    # Whether the input passes a batch norm of its own, named INPUT.
+    input_norm: bool
+    operations: tuple[Operation, ...]
     taps: tuple[str, ...]
+    # Steps that one decision pools, and steps before them in a training crop, which fill the contexts.
+    window: int
+    lead: int
+    # How many views of a recording make one example.
+    views: int
 
     @property
     def convolutions(self) -> list[Conv]:
         return [operation for operation in self.operations if isinstance(operation, Conv)]
+
+    @property
+    def input_size(self) -> int:
+        return self.input_bands * self.input_channels
 
     @property
     def stride(self) -> int:
@@ -55,47 +82,40 @@ class Graph(msgspec.Struct, frozen=True):
 
     @property
     def weight_count(self) -> int:
-        return sum(conv.channels * conv.kernel * self.channels(conv.source) for conv in self.convolutions)
+        return sum(math.prod(self.kernel_shape(conv)) for conv in self.convolutions)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a second copy of the weights would matter on a device."""
+        return self.weight_count > 2_000_000
 
     @property
     def memory(self) -> int:
-        """An upper bound on the input frames that one output depends on."""
-        return sum(conv.kernel * self.period(conv.source) for conv in self.convolutions)
+        """An upper bound on the steps that one output depends on."""
+        return sum((conv.kernel - 1) * self.period(conv.source) for conv in self.convolutions) // self.stride + 1
+
+    def kernel_shape(self, conv: Conv) -> tuple[int, int, int, int]:
+        return conv.channels, self.channels(conv.source), conv.kernel, conv.band_kernel
+
+    def context_shape(self, conv: Conv) -> tuple[int, int, int]:
+        return conv.context, self.bands(conv.source), self.channels(conv.source)
 
     def channels(self, name: str) -> int:
-        return next((conv.channels for conv in self._lineage(name)), self.input_channels)
+        return next((op.channels for op in self._lineage(name) if isinstance(op, Conv)), self.input_channels)
+
+    def bands(self, name: str) -> int:
+        return self.input_bands // math.prod(op.stride for op in self._lineage(name) if isinstance(op, Pool))
 
     def period(self, name: str) -> int:
         """Input frames for each frame of this tensor."""
-        period = 1
-        for conv in self._lineage(name):
-            period *= conv.stride
-        return period
+        return math.prod(op.stride for op in self._lineage(name) if not isinstance(op, Add))
 
-    def frames_per_step(self, name: str) -> int:
-        return self.stride // self.period(name)
+    def cells_per_step(self, name: str) -> int:
+        """Frames times bands."""
+        return self.stride // self.period(name) * self.bands(name)
 
-    def _lineage(self, name: str) -> Iterator[Conv]:
+    def _lineage(self, name: str) -> Iterator[Operation]:
         for operation in reversed(self.operations):
             if operation.name == name:
                 name = operation.source
-                if isinstance(operation, Conv):
-                    yield operation
-
-
-def build_graph(backbone: str, width: float, input_channels: int) -> Graph:
-    """TC-ResNet (Choi et al., 2019), with every convolution causal so that it can run on a stream."""
-    stem, *stages = (max(1, round(channels * width)) for channels in (16, 24, 32, 48))
-    operations: list[Conv | Add] = [Conv("stem", INPUT, stem, kernel=3)]
-    taps = ["stem"]
-    for stage, channels in enumerate(stages, 1):
-        for block in range(BACKBONES[backbone]):
-            name, source, stride = f"stage{stage}_{block}", operations[-1].name, 1 if block else 2
-            operations.append(Conv(f"{name}_first", source, channels, 9, stride))
-            operations.append(Conv(f"{name}_second", f"{name}_first", channels, 9, relu=False))
-            if stride > 1:
-                operations.append(Conv(f"{name}_shortcut", source, channels, 1, stride))
-                source = f"{name}_shortcut"
-            operations.append(Add(name, f"{name}_second", source))
-        taps.append(operations[-1].name)
-    return Graph(input_channels, tuple(operations), tuple(taps))
+                yield operation

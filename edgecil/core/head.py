@@ -1,6 +1,7 @@
 """The one head: a linear discriminant on the prototype table, scaled by how familiar the sound is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -10,11 +11,15 @@ from edgecil.core.units import Floats
 TEMPERATURE = 4.0
 # A clip whose best score is lower has no label.
 KNOWN_SCORE = 0.1
+# With several labels a clip: the log odds of a class rise by this much from the average sound to its prototype.
+PRESENCE_SLOPE = 8.0
+PRESENT_SCORE = 0.5
+_SURELY_KNOWN = 0.3
 
 
 class Head:
     def __init__(self, table: PrototypeTable) -> None:
-        self.labels = table.classes
+        self.labels, self.multi_label = table.classes, table.multi_label
         column_of: dict[str | None, int] = {label: column for column, label in enumerate([*self.labels, None])}
         owners = np.array([column_of[label] for label in table.labels])
         order = np.argsort(owners, kind="stable")
@@ -24,6 +29,7 @@ class Head:
         means = table.means[order] - table.centre
         weights = table.solve(means)
         bias = table.credits[order] - np.vecdot(weights, means) / 2
+        self._presence_gains = (PRESENCE_SLOPE * TEMPERATURE / (np.vecdot(weights, means) + 1e-6)).astype(np.float32)
         # One product gives the logits and the whitened embedding.
         matrix = np.hstack((weights.T / TEMPERATURE, table.whitening))
         offset = np.pad(bias / TEMPERATURE, (0, table.whitening.shape[1])) - table.centre @ matrix
@@ -44,10 +50,20 @@ class Head:
         odds_of_unknown = np.exp(self._cutoffs.take(best) - likeness)
         odds = np.add.reduceat(np.exp(logits - np.maximum.reduce(logits, 1, keepdims=True)), self._starts, 1)
         total = np.add.reduce(odds, 1)
-        return odds[:, :-1] / (total + total * odds_of_unknown)[:, None]
+        scores = odds[:, :-1] / (total + total * odds_of_unknown)[:, None]
+        if not self.multi_label:
+            return scores
+        # Each class is judged by itself. The scores above only say whether anything known is there.
+        presence = np.maximum.reduceat(logits * self._presence_gains, self._starts, 1)[:, :-1]
+        return (1 + np.tanh(presence / 2)) / 2 * np.minimum(scores.sum(1, keepdims=True) / _SURELY_KNOWN, 1)
 
     def clip_scores(self, windows: Iterable[tuple[Floats, Floats]]) -> Floats:
-        """The mean of a clip's windows. Loud and confident ones count most, so a short sound is not drowned."""
+        """The mean of a clip's windows. Loud and confident ones count most, so a short sound is not drowned.
+
+        With several labels a clip, it is each class's best window.
+        """
+        if self.multi_label:
+            return reduce(np.maximum, (self.scores(embeddings).max(0) for embeddings, _ in windows))
         total, total_weight = np.zeros(len(self.labels)), 0.0
         for embeddings, loudness in windows:
             scores = self.scores(embeddings)
@@ -56,8 +72,10 @@ class Head:
             total_weight += float(weights.sum())
         return np.minimum(total / total_weight, 1)
 
-    def label_of(self, scores: Floats) -> str | None:
-        return self.labels[scores.argmax()] if scores.max(initial=0) >= KNOWN_SCORE else None
+
+def label_of(labels: Sequence[str], scores: Floats, multi_label: bool = False) -> str | None:
+    known = scores.max(initial=0) >= (PRESENT_SCORE if multi_label else KNOWN_SCORE)
+    return labels[int(scores.argmax())] if known else None
 
 
 def cosine_cutoffs(agreements: Floats) -> tuple[Floats, Floats]:

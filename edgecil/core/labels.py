@@ -8,12 +8,12 @@ MAX_LABEL_LENGTH = 100
 MAX_CLASSES = 2_000
 
 
-def clean_label(text: str) -> str:
+def clean_label(text: str, subject: str = "label") -> str:
     """Composes accents, so that a name from a macOS folder equals the same name typed."""
     label = unicodedata.normalize("NFC", text).strip()
     if not 1 <= len(label) <= MAX_LABEL_LENGTH or any(unicodedata.category(c) in ("Cc", "Cs") for c in label):
         raise EdgecilError(
-            f"{label[:MAX_LABEL_LENGTH]!r} cannot be a label.",
+            f"{label[:MAX_LABEL_LENGTH]!r} cannot be a {subject}.",
             f"Use 1 to {MAX_LABEL_LENGTH} characters, and no control characters.",
         )
     return label

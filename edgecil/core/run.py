@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import msgspec
 
 from edgecil.core import storage
+from edgecil.core.architectures import ARCHITECTURES
 from edgecil.core.backbone import FloatStream
 from edgecil.core.datasets import Clip
+from edgecil.core.domain import BASE, Domain
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import require_choice, require_range
-from edgecil.core.frontend import FrontEnd, FrontEndSettings
-from edgecil.core.graph import BACKBONES, Graph
-from edgecil.core.table import PrototypeTable
-from edgecil.core.units import Arrays, PathLike
+from edgecil.core.frontend import FrontEnd
+from edgecil.core.graph import Graph
+from edgecil.core.parts import Parts, read_parts
+from edgecil.core.units import Arrays, PathLike, Seconds
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +22,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
 
     backbone: str = "tc-resnet8"
     width: float = 1.0
+    window: Seconds = 3.0
+    # Data in which a clip has several labels turns this on by itself.
+    multi_label: bool = False
     epochs: int | None = None
     batch_size: int = 32
     learning_rate: float = 5e-3
@@ -28,8 +33,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_choice("backbone", self.backbone, BACKBONES)
-        require_range("width", self.width, 0.1, 8)
+        require_choice("backbone", self.backbone, ARCHITECTURES)
+        require_range("width", self.width, 0.03, 8)
+        require_range("window", self.window, 0.4, 10)
         require_range("epochs", 1 if self.epochs is None else self.epochs, 1, 100_000)
         require_range("batch size", self.batch_size, 2, 4096)
         require_range("learning rate", self.learning_rate, 1e-8, 1)
@@ -38,38 +44,33 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Stage(msgspec.Struct, frozen=True):
-    """The first training, or one extension of it."""
+    """The first training, an extension, or an adaptation. With several labels a clip, accuracy stands for lwlrap."""
 
     method: str
     labels: tuple[str, ...]
-    settings: dict[str, float | bool | None]
+    settings: dict[str, int | float | bool | None]
     training_clips: tuple[Clip, ...]
     validation_clips: tuple[Clip, ...]
     # Measured before the validation clips joined the table. None where there were none.
     validation_accuracy: float | None
     skipped: tuple[str, ...]
+    domain: str = BASE
+    # Of an adaptation: the base domain's accuracy on the same clips.
+    accuracy_before: float | None = None
 
 
 class RunInfo(msgspec.Struct, frozen=True):
     recipe: Recipe
     stages: tuple[Stage, ...]
     graph: Graph
-    # Each tensor's range on real audio, kept since that audio may be gone by the time of an export.
-    peaks: dict[str, float]
-
-
-class _Manifest(msgspec.Struct):
-    info: RunInfo
-    front_end: FrontEndSettings
-    prototypes: tuple[str | None, ...]
+    # For each domain, each tensor's range on real audio, kept since that audio may be gone by the time of an export.
+    peaks: dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Parts):
     info: RunInfo
-    front_end: FrontEnd
     weights: Arrays
-    table: PrototypeTable
     # For each backbone weight, how much the classes so far depend on it, by EWC's and by SI's measure.
     importance: Arrays
 
@@ -78,31 +79,28 @@ class Run:
         """In the order of the network's outputs."""
         return list(dict.fromkeys(label for stage in self.info.stages for label in stage.labels))
 
-    @property
-    def space(self) -> str:
-        """Names the embedding space. What a device was taught fits every model that shares it."""
-        backbone = {name: array for name, array in self.weights.items() if not name.startswith("classifier.")}
-        return storage.digest(storage.pack(backbone | self.front_end.arrays()))[:16]
+    def weights_in(self, domain: str) -> Arrays:
+        return self.weights | self.domains[domain].adapter
 
-    def stream(self) -> FloatStream:
-        return FloatStream(self.info.graph, self.weights)
+    def stream(self, domain: Domain) -> FloatStream:
+        return FloatStream(self.info.graph, self.weights | domain.adapter)
 
-    def embedder(self) -> Embedder:
-        return Embedder(self.front_end, self.stream())
+    def embedder(self, domain: str = BASE) -> Embedder:
+        return Embedder(self.front_end, self.stream(self.domains[domain]))
 
     def save(self, folder: PathLike) -> None:
-        parts = {"weights": self.weights, "front_end": self.front_end.arrays(), "table": self.table.arrays()}
-        files = {
-            f"{name}.safetensors": storage.pack(x) for name, x in (parts | {"importance": self.importance}).items()
-        }
-        storage.write_folder(folder, "run", _Manifest(self.info, self.front_end.settings, self.table.labels), files)
+        files = {"weights.safetensors": self.weights, "importance.safetensors": self.importance}
+        self._write(folder, "run", self.info, {name: storage.pack(arrays) for name, arrays in files.items()})
 
 
 def open_run(run: "Run | PathLike") -> Run:
     if isinstance(run, Run):
         return run
-    manifest, files = storage.read_folder(run, "run", _Manifest)
-    parts = {name.removesuffix(".safetensors"): storage.unpack(data) for name, data in files.items()}
-    front_end = FrontEnd(manifest.front_end, **parts["front_end"])
-    table = PrototypeTable.from_arrays(manifest.prototypes, parts["table"])
-    return Run(manifest.info, front_end, parts["weights"], table, parts["importance"])
+    (front_end, domains, former), info, files = read_parts(run, "run", RunInfo)
+    weights, importance = (storage.unpack(files[f"{name}.safetensors"]) for name in ("weights", "importance"))
+    return Run(front_end, domains, former, info, weights, importance)
+
+
+def space_of(weights: Arrays, front_end: FrontEnd) -> str:
+    backbone = {name: array for name, array in weights.items() if not name.startswith("classifier.")}
+    return storage.digest(storage.pack(backbone | front_end.arrays()))[:16]

@@ -1,6 +1,7 @@
-"""Folders that are either whole or as they were: a manifest, and files named by their hashes.
+"""Files and folders that are either whole or as they were.
 
-New files are written beside the old ones, and one rename of the manifest switches over.
+A folder is a manifest, and files named by their hashes. New files are written beside the old ones, and one
+rename of the manifest switches over.
 """
 
 import hashlib
@@ -21,8 +22,9 @@ Kind: TypeAlias = Literal["run", "bundle"]
 Content = TypeVar("Content")
 
 FORMAT_VERSION = 1
+MAX_RECORD_BYTES = 100_000_000
 _KINDS: tuple[Kind, ...] = ("run", "bundle")
-_STORED_NAME = re.compile(r"[a-z_]+-[0-9a-f]{12}\.(safetensors|onnx)")
+_STORED_NAME = re.compile(r"[a-z_0-9]+-[0-9a-f]{12}\.(safetensors|onnx)")
 
 
 class _Versioned(msgspec.Struct):
@@ -39,6 +41,11 @@ class _Manifest(_Versioned):
         return digest(msgspec.json.encode([self.files, self.content], order="sorted"))
 
 
+class _Record(_Versioned):
+    sha256: str
+    body: bytes
+
+
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -50,6 +57,18 @@ def pack(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
 
 def unpack(data: bytes) -> Arrays:
     return safetensors.numpy.load(data)
+
+
+def pack_groups(groups: dict[str, Arrays]) -> bytes:
+    return pack({f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()})
+
+
+def unpack_groups(data: bytes) -> dict[str, Arrays]:
+    groups: dict[str, Arrays] = {}
+    for key, array in unpack(data).items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = array
+    return groups
 
 
 def kind_of(folder: PathLike) -> Kind | None:
@@ -120,6 +139,32 @@ def read_folder(folder: PathLike, kind: Kind, content_type: type[Content]) -> tu
         raise EdgecilError(
             f"The {kind} at {folder} is damaged: {error}.", "Copy it again, or make it again."
         ) from error
+
+
+def write_record(path: PathLike, format_name: str, content: msgspec.Struct) -> int:
+    """One MessagePack file with a version and a checksum. Returns its size."""
+    body = msgspec.msgpack.encode(content)
+    data = msgspec.msgpack.encode(_Record(format_name, FORMAT_VERSION, digest(body), body))
+    write_file(Path(path), data)
+    return len(data)
+
+
+def read_record(path: PathLike, format_name: str, content_type: type[Content], made_by: str) -> Content:
+    hint = f"Give a whole file made by {made_by}."
+    try:
+        if Path(path).stat().st_size > MAX_RECORD_BYTES:
+            raise EdgecilError(f"{path} is larger than the limit of {MAX_RECORD_BYTES // 10**6} MB.", hint)
+        record = msgspec.msgpack.decode(Path(path).read_bytes(), type=_Record)
+        require_version(record.version, str(path))
+        if record.format != format_name:
+            raise EdgecilError(f"{path} is an {record.format} file.", hint)
+        if record.sha256 != digest(record.body):
+            raise ValueError("it does not match its checksum")
+        return msgspec.msgpack.decode(record.body, type=content_type)
+    except OSError as error:
+        raise EdgecilError(f"Cannot read {path}: {error.strerror}.", hint) from error
+    except (ValueError, msgspec.DecodeError) as error:
+        raise EdgecilError(f"{path} is damaged, or not of this kind: {error}.", hint) from error
 
 
 def require_version(version: int, subject: str) -> None:

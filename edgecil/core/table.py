@@ -16,8 +16,11 @@ LEARNED_RIDGE = 5.0
 FEW_EXAMPLES_CREDIT = 2.0
 # Stands in for the agreement of a prototype that has one example.
 LONE_AGREEMENT = 0.8
+BORROWED_EXAMPLES = 100
+CO_OCCURRENCE = 1.0
 WHITENED_SIZE = 96
 _VARIANCE_FLOOR = 1e-4
+_PER_PROTOTYPE = ("means", "counts", "credits", "agreements", "selected_means", "radii")
 _COVARIANCES = ("scatter", "view_covariance")
 
 
@@ -40,10 +43,12 @@ class PrototypeTable:
     selected_means: Floats  # [prototypes, learned], over the examples that the network gets right; for AFT
     radii: Floats  # [prototypes], root mean variance of the learned part; for AFT
     scatter: Floats  # [size, size], of examples around their prototypes, summed
+    scatter_count: Floats  # [1], its degrees of freedom
     view_covariance: Floats  # [size, size], of views around their example
     learned_variance: Floats  # [learned]
     centre: Floats  # [size]
     whitening: Floats  # [size, WHITENED_SIZE]; fixed by the first training, so a cosine means the same ever after
+    multi_label: bool
 
     @property
     def classes(self) -> list[str]:
@@ -69,6 +74,7 @@ class PrototypeTable:
                 self.radii, np.sqrt(np.add.reduceat(np.mean(offsets[:, :learned] ** 2, 1), starts) / counts)
             ),
             scatter=self.scatter + offsets.T @ offsets,
+            scatter_count=self.scatter_count + np.sum(counts - 1),
         )
         spreads = np.add.reduceat(np.vecdot(offsets, grown.solve(offsets)), starts)
         credits = FEW_EXAMPLES_CREDIT * spreads / np.maximum(counts * (counts - 1), 1) / 2
@@ -81,6 +87,10 @@ class PrototypeTable:
     def solve(self, vectors: Floats) -> Floats:
         """[n, size] times the inverse of the shrunk covariance."""
         covariance = self.covariance()
+        if self.multi_label:
+            # Any class may be there beside another, so each one's direction is noise to the rest.
+            spread = (self.means - self.centre) * np.sqrt(CO_OCCURRENCE * self.counts / self.counts.sum())[:, None]
+            covariance += spread.T @ spread
         ridge = covariance.diagonal() + _VARIANCE_FLOOR
         ridge[: len(self.learned_variance)] += LEARNED_RIDGE * self.learned_variance
         covariance[np.diag_indices_from(covariance)] += ridge * PRIOR_EXAMPLES / (PRIOR_EXAMPLES + self._free_examples)
@@ -97,6 +107,16 @@ class PrototypeTable:
             return np.array([LONE_AGREEMENT], np.float32)
         others = (examples.sum(0) - examples) / (len(examples) - 1)
         return np.vecdot(self.directions(examples), self.directions(others))
+
+    def informed_by(self, other: "PrototypeTable") -> "PrototypeTable":
+        """This table, with what `other` knows of how examples vary counted as a few of its own."""
+        count = np.minimum(other.scatter_count, BORROWED_EXAMPLES)
+        borrowed = other.scatter * (count / np.maximum(other.scatter_count, 1))
+        return replace(self, scatter=self.scatter + borrowed, scatter_count=self.scatter_count + count)
+
+    def with_prototypes_of(self, other: "PrototypeTable", rows: slice) -> "PrototypeTable":
+        grown = {name: np.concatenate((getattr(self, name), getattr(other, name)[rows])) for name in _PER_PROTOTYPE}
+        return replace(self, labels=self.labels + other.labels[rows], **grown)  # type: ignore[arg-type]
 
     def moved(self, matrix: Floats, offset: Floats) -> "PrototypeTable":
         """This table for a new backbone, whose learned features are `old @ matrix + offset`."""
@@ -116,6 +136,7 @@ class PrototypeTable:
     def arrays(self) -> Arrays:
         """Covariances are stored as deviations and a 16-bit triangle of correlations, a quarter of the size."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "labels"}
+        arrays["multi_label"] = np.array(self.multi_label)
         for name in _COVARIANCES:
             deviation = np.sqrt(arrays[name].diagonal() + 1e-12)
             correlation = arrays[name] / np.outer(deviation, deviation)
@@ -133,14 +154,14 @@ class PrototypeTable:
             lower = np.zeros((len(deviation), len(deviation)), np.float32)
             lower[np.tri(len(deviation), dtype=bool)] = arrays[name] / np.float32(32767)
             arrays[name] = (lower + np.tril(lower, -1).T) * np.outer(deviation, deviation)
-        return cls(tuple(labels), **arrays)
+        return cls(tuple(labels), multi_label=bool(arrays.pop("multi_label")), **arrays)
 
     @property
     def _free_examples(self) -> float:
-        return max(float(np.sum(self.counts - 1)), 1)
+        return max(float(self.scatter_count[0]), 1)
 
 
-def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int) -> PrototypeTable:
+def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int, multi_label: bool) -> PrototypeTable:
     """A table with no prototypes yet, whose centre and whitening suit `lessons`."""
     examples = np.concatenate([lesson.examples for lesson in lessons])
     offsets = np.concatenate([lesson.examples - lesson.examples.mean(0) for lesson in lessons])
@@ -159,8 +180,10 @@ def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int)
         selected_means=examples[:0, :learned],
         radii=none,
         scatter=np.zeros_like(view_covariance),
+        scatter_count=np.zeros(1, np.float32),
         view_covariance=view_covariance,
         learned_variance=variance[:learned],
         centre=examples.mean(0),
         whitening=whitening,
+        multi_label=multi_label,
     )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgecil.core.domain import FeatureMap
 from edgecil.core.run import Run
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Floats
@@ -22,6 +23,8 @@ SAMPLES_PER_BATCH = 256
 
 
 class Aft(FineTuning):
+    batches = 150
+    backbone_rate = 1e-4
     classifier_rate = 5e-2
 
     def __init__(self, network: Network, run: Run, settings: MethodSettings) -> None:
@@ -51,8 +54,8 @@ class Aft(FineTuning):
         new_classes = functional.cross_entropy(classify(new), targets)
         return new_classes + alpha * distillation + beta * transformation + gamma * feature_space
 
-    def feature_map(self, features: Tensor) -> tuple[Floats, Floats]:
-        return self._matrix.detach().cpu().numpy(), self._offset.detach().cpu().numpy()
+    def feature_map(self, measured: FeatureMap) -> FeatureMap:
+        return FeatureMap(self._matrix.detach().cpu().numpy(), self._offset.detach().cpu().numpy())
 
     def _transform(self, old: Tensor) -> Tensor:
         return old @ self._matrix + self._offset

@@ -1,8 +1,8 @@
 """Adds classes to a run, with none of the old audio."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from edgecil.core import storage
-from edgecil.core.augment import Augmenter
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips, labels_of, split_clips
+from edgecil.core.datasets import Clip, Data, find_clips, labels_of, require_single_label, split_clips
+from edgecil.core.domain import BASE, Domain
+from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_choice
 from edgecil.core.labels import require_room_for
-from edgecil.core.run import Run, Stage, open_run
+from edgecil.core.run import Run, Stage, open_run, space_of
 from edgecil.core.units import Arrays, PathLike
 from edgecil.training.aft import Aft
 from edgecil.training.batches import Batches
@@ -27,6 +28,7 @@ from edgecil.training.methods import FineTuning, MethodSettings
 from edgecil.training.network import Network
 from edgecil.training.rivals import Ewc, Ldc, Lwf, SynapticIntelligence
 from edgecil.training.search import search_weights
+from edgecil.training.spaces import fit_maps
 from edgecil.training.train import CALIBRATION_VIEWS
 
 # "head" leaves the backbone frozen, and only enters the new classes in the prototype table.
@@ -63,7 +65,7 @@ def extend(
     if (search and method != "aft") or (search_data is not None and not search):
         raise EdgecilError("The search is for AFT's weights.", "Pass --method aft and --search.")
     chosen, run, clips = MethodSettings(**settings), open_run(run), find_clips(data, folds)
-    require_room_for(len({*run.labels, *labels_of(clips)}))
+    _require_fit(run, clips, method, out)
     old_validation = _old_validation(run, search_data) if search else []
     storage.prepare_folder(out, "run")
     corpus = Corpus(clips, run.front_end, progress)
@@ -71,7 +73,7 @@ def extend(
     if search:
         step = _Step(run, corpus, corpus.clips)
         validation = Corpus([*old_validation, *step.validation], run.front_end, progress)
-        chosen = search_weights(partial(step.train, Aft), chosen, settings, validation, step.outputs, progress)
+        chosen = search_weights(step.try_aft, chosen, settings, validation, step.outputs, progress)
     extended = extend_on(run, corpus, corpus.clips, method, chosen, progress)
     extended.save(out)
     return extended
@@ -81,57 +83,92 @@ def extend_on(
     run: Run, corpus: Corpus, clips: Sequence[Clip], method: str, settings: MethodSettings, progress: bool = False
 ) -> Run:
     step, method_type, recipe = _Step(run, corpus, clips), METHODS[method], run.info.recipe
-    run = step.train(method_type, settings, progress) if method_type else step.run
-    embedded = EmbeddedClips(run.embedder(), corpus, clips, recipe.augment, progress)
+    run = step.with_new_backbone(method_type, settings, progress) if method_type else step.run
+    embedded, table = EmbeddedClips(run.embedder(), corpus, clips, recipe, progress), run.table
     stage = Stage(
         method,
         tuple(labels_of(clips)),
         msgspec.structs.asdict(settings) if method_type else {},
         tuple(step.training),
         tuple(step.validation),
-        embedded.validate(run.table, step.training, step.validation),
+        embedded.validate(table, step.training, step.validation),
         tuple(corpus.skipped),
     )
     calibration, _ = step.batches.mels(CALIBRATION_VIEWS // 4, np.random.default_rng(recipe.seed))
-    peaks = run.stream().peaks(run.front_end, calibration, at_least=run.info.peaks)
+    peaks = {n: run.stream(x).peaks(run.front_end, calibration, run.info.peaks[n]) for n, x in run.domains.items()}
     info = msgspec.structs.replace(run.info, stages=(*run.info.stages, stage), peaks=peaks)
-    return replace(run, info=info, table=embedded.enter(run.table, run.weights, step.outputs))
+    grown, new_rows = embedded.enter(table, run.weights, step.outputs), slice(len(table.labels), None)
+    domains = {
+        name: x.with_table(x.table().with_prototypes_of(grown.moved(*x.from_base), new_rows) if x.from_base else grown)
+        for name, x in run.domains.items()
+    }
+    return replace(run, info=info, domains=domains)
 
 
 class _Step:
     """A run with outputs for the new classes, and their clips."""
 
     def __init__(self, run: Run, corpus: Corpus, clips: Sequence[Clip]) -> None:
-        recipe, augmenter = run.info.recipe, Augmenter(run.front_end, run.info.graph.stride)
+        recipe = run.info.recipe
         self.outputs = list(dict.fromkeys([*run.labels, *labels_of(clips)]))
         self.training, self.validation = split_clips(clips, recipe.validation, recipe.seed)
-        self.batches = Batches(corpus, self.training, self.outputs, augmenter, recipe.augment)
+        self.batches = Batches(corpus, self.training, self.outputs, run.info.graph, recipe)
         self.run = replace(run, weights=_with_outputs(run.weights, len(self.outputs)))
 
-    def train(self, method_type: type[FineTuning], settings: MethodSettings, progress: bool = False) -> Run:
-        run, batches, recipe = self.run, self.batches, self.run.info.recipe
-        network = Network(run.info.graph, run.front_end, len(run.weights["classifier.bias"]))
-        network.load_arrays(run.weights)
+    def try_aft(self, settings: MethodSettings) -> tuple[Arrays, Embedder]:
+        weights = self._train(Aft, settings, progress=False)[0].network.arrays()
+        return weights, replace(self.run, weights=weights).embedder()
+
+    def with_new_backbone(self, method_type: type[FineTuning], settings: MethodSettings, progress: bool) -> Run:
+        """Adapters fit the old backbone only, so the new run has none."""
+        method, loop = self._train(method_type, settings, progress)
+        old, new = self.run, replace(self.run, weights=method.network.arrays())
+        measured, _ = fit_maps(old.embedder(), new.embedder(), self.batches)
+        table = old.table.moved(*method.feature_map(measured))
+        to_old_base = old.former_spaces | {x.info.space: x.to_base for x in old.domains.values() if x.to_base}
+        stages = tuple(stage for stage in old.info.stages if stage.domain == BASE)
+        return replace(
+            new,
+            info=msgspec.structs.replace(old.info, stages=stages),
+            domains={BASE: Domain.of(BASE, space_of(new.weights, new.front_end), table, old.domains[BASE].profile)},
+            former_spaces={space: x.then(measured) for space, x in to_old_base.items()} | {old.space: measured},
+            importance=measure_importance(loop, method.old.backbone_vector(), old.importance),
+        )
+
+    def _train(
+        self, method_type: type[FineTuning], settings: MethodSettings, progress: bool
+    ) -> tuple[FineTuning, Loop]:
+        run, recipe = self.run, self.run.info.recipe
         # Evaluation mode freezes the batch-norm statistics, which one new class would drag to itself.
-        network.to(best_device()).eval()
+        network = Network.of(run.info.graph, run.front_end, run.weights).to(best_device()).eval()
         method = method_type(network, run, settings)
         loop = Loop(
             network,
             torch.optim.Adam(method.parameter_groups(), foreach=True),
-            lambda rng: batches.draw(recipe.batch_size, rng, run.front_end),
+            lambda rng: self.batches.draw(recipe.batch_size, rng, run.front_end),
             method.loss,
-            settings.batches,
+            method.batches,
             recipe.seed + len(run.info.stages),
         )
         loop.run(progress)
-        views, _ = batches.draw(CALIBRATION_VIEWS, np.random.default_rng(recipe.seed), run.front_end)
-        table = run.table.moved(*method.feature_map(views.to(best_device())))
-        importance = measure_importance(loop, method.old.backbone_vector(), run.importance)
-        return replace(run, weights=network.arrays(), table=table, importance=importance)
+        return method, loop
+
+
+def _require_fit(run: Run, clips: Sequence[Clip], method: str, out: PathLike) -> None:
+    require_room_for(len({*run.labels, *labels_of(clips)}))
+    if not run.info.recipe.multi_label:
+        require_single_label(clips)
+    elif METHODS[method]:
+        raise EdgecilError(f"The {method} method is for one label a clip.", "Extend a multi-label run with head.")
+    if METHODS[method] and (adapted := ", ".join(name for name in run.domains if name != BASE)):
+        if storage.kind_of(out) == "run" and open_run(out).space == run.space:
+            raise EdgecilError(f"That would overwrite the adapters for {adapted}.", "Choose another folder.")
+        logging.getLogger("edgecil").warning("The new backbone will need new adapters for %s.", adapted)
 
 
 def _old_validation(run: Run, data: Data | None) -> list[Clip]:
-    own = [clip for stage in run.info.stages for clip in stage.validation_clips if Path(clip.path).is_file()]
+    stages = (stage for stage in run.info.stages if stage.domain == BASE)
+    own = [clip for stage in stages for clip in stage.validation_clips if Path(clip.path).is_file()]
     if not (clips := [clip for clip in (own if data is None else find_clips(data)) if clip.label in run.labels]):
         raise EdgecilError("The search needs validation clips of the old classes.", "Name some with --search-data.")
     return clips

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from edgecil.core.units import Arrays
 from edgecil.training.loop import Loop
+from edgecil.training.network import classification_loss
 
 FISHER_BATCHES = 3
 SI_DAMPING = 1e-3
@@ -26,6 +26,6 @@ def _fisher(loop: Loop) -> Tensor:
     features, targets = map(torch.cat, zip(*(loop.draw(rng) for _ in range(FISHER_BATCHES)), strict=True))
     for view, target in zip(features.to(squares.device).split(1), targets.to(squares.device).split(1), strict=True):
         network.zero_grad()
-        functional.cross_entropy(network(view), target).backward()
+        classification_loss(network(view), target).backward()
         squares += network.backbone_gradient() ** 2
     return squares / len(targets)

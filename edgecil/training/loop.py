@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,14 @@ def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Leaves the caller's own random numbers as they were."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
 @dataclass
 class Loop:
     """Each step is seeded by its number, so a resumed loop ends exactly where an unbroken one would."""
@@ -36,6 +45,7 @@ class Loop:
     loss: Callable[[Tensor, Tensor], Tensor]
     steps: int
     seed: int
+    integrates_path: bool = True
 
     def __post_init__(self) -> None:
         self._next_step = 0
@@ -48,7 +58,7 @@ class Loop:
             self._restore(checkpoint.read())
         saved = time.monotonic()
         # NumPy's idle BLAS threads would spin against torch's.
-        with torch.random.fork_rng(devices=[]), threadpool_limits(1, "blas"):
+        with seeded(self.seed), threadpool_limits(1, "blas"):
             for step in track(range(self._next_step, self.steps), "training", progress):
                 self._step(step)
                 if checkpoint and (time.monotonic() - saved > CHECKPOINT_SECONDS or step == self.steps - 1):
@@ -69,6 +79,9 @@ class Loop:
             raise EdgecilError("Training diverged: the loss is no longer a number.", "Lower the learning rate.")
         self.optimizer.zero_grad()
         loss.backward()
+        if not self.integrates_path:
+            self.optimizer.step()
+            return
         before = self.network.backbone_vector().detach()
         self.optimizer.step()
         self.path_integral -= self.network.backbone_gradient() * (self.network.backbone_vector().detach() - before)

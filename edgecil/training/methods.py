@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edgecil.core.domain import FeatureMap
 from edgecil.core.errors import require_range
 from edgecil.core.run import Run
-from edgecil.core.units import Floats
 from edgecil.training.network import Network
 
 
 class MethodSettings(msgspec.Struct, frozen=True, kw_only=True):
-    """Rates and `strength` default to the method's own. A weight of 0 switches its term off."""
+    """The first four default to the method's own. A weight of 0 switches its term off."""
 
-    batches: int = 150
+    batches: int | None = None
     backbone_rate: float | None = None
     classifier_rate: float | None = None
     # The weight of EWC's, SI's, LwF's and LDC's penalty.
@@ -32,7 +32,7 @@ class MethodSettings(msgspec.Struct, frozen=True, kw_only=True):
     shaped: bool = True
 
     def __post_init__(self) -> None:
-        require_range("number of batches", self.batches, 1, 1_000_000)
+        require_range("number of batches", 1 if self.batches is None else self.batches, 1, 1_000_000)
         for name in ("backbone_rate", "classifier_rate", "strength", "alpha", "beta", "gamma"):
             require_range(name.replace("_", " "), getattr(self, name) or 0, 0, 1e9)
 
@@ -40,15 +40,16 @@ class MethodSettings(msgspec.Struct, frozen=True, kw_only=True):
 class FineTuning:
     """Cross-entropy on the new classes, and nothing to protect the old. Other methods add to its loss."""
 
-    backbone_rate = 1e-4
-    classifier_rate = 1e-2
+    batches = 60
+    backbone_rate = 1e-5
+    classifier_rate = 1e-4
     strength = 0.0
 
     def __init__(self, network: Network, run: Run, settings: MethodSettings) -> None:
         """`network` has outputs for the new classes already. `run` is the model before this step."""
         self.network, self.run, self.settings = network, run, settings
         self.old = copy.deepcopy(network).requires_grad_(False)
-        for name in ("backbone_rate", "classifier_rate", "strength"):
+        for name in ("batches", "backbone_rate", "classifier_rate", "strength"):
             if getattr(settings, name) is not None:
                 setattr(self, name, getattr(settings, name))
 
@@ -61,10 +62,9 @@ class FineTuning:
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(self.network(features), targets)
 
-    def feature_map(self, features: Tensor) -> tuple[Floats, Floats]:
-        """The matrix and offset that take old learned features to new ones. `features` are views of new clips."""
-        size = self.network.classifier.in_features
-        return np.eye(size, dtype=np.float32), np.zeros(size, np.float32)
+    def feature_map(self, measured: FeatureMap) -> FeatureMap:
+        """What moves the old prototypes. `measured` is a least-squares map of the drift on the new clips."""
+        return FeatureMap.identity(len(measured.offset))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.network.classifier.weight.device)

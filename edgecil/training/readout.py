@@ -6,13 +6,14 @@ import numpy as np
 
 from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip
+from edgecil.core.embedding import Embedder
 from edgecil.core.run import Run
 from edgecil.core.units import Arrays, Floats
 
 
-def clip_embeddings(run: Run, corpus: Corpus, clips: Sequence[Clip]) -> Floats:
+def clip_embeddings(embedder: Embedder, corpus: Corpus, clips: Sequence[Clip]) -> Floats:
     """[clips, size]: the mean of each clip's windows, by loudness."""
-    embedder, means = run.embedder(), []
+    means = []
     for clip in clips:
         embeddings, loudness = map(np.concatenate, zip(*embedder.clip_windows([corpus[clip].mel]), strict=True))
         means.append(loudness @ embeddings / loudness.sum())
@@ -26,6 +27,6 @@ def linear_logits(weights: Arrays, embeddings: Floats) -> Floats:
 
 
 def nearest_mean_logits(run: Run, embeddings: Floats) -> Floats:
-    size = run.table.selected_means.shape[1]
-    means = run.table.means[[run.table.labels.index(label) for label in run.labels], :size]
+    table, size = run.table, run.weights["classifier.weight"].shape[1]
+    means = table.means[[table.labels.index(label) for label in run.labels], :size]
     return embeddings[:, :size] @ means.T - np.vecdot(means, means) / 2

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgecil.core.units import Floats
+from edgecil.core.domain import FeatureMap
 from edgecil.training.methods import FineTuning
 
 DISTILLATION_TEMPERATURE = 2.0
@@ -13,7 +13,8 @@ DISTILLATION_TEMPERATURE = 2.0
 class Ewc(FineTuning):
     """Elastic weight consolidation: a spring on each backbone weight, as stiff as its Fisher information."""
 
-    strength = 100.0
+    backbone_rate = 1e-4
+    strength = 1e6
     measure = "fisher"
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
@@ -25,13 +26,14 @@ class Ewc(FineTuning):
 class SynapticIntelligence(Ewc):
     """The same springs, as stiff as each weight's share in lowering the earlier losses."""
 
+    strength = 1e3
     measure = "synaptic"
 
 
 class Lwf(FineTuning):
     """Learning without forgetting: on new audio, the old classes' outputs should stay as they were."""
 
-    strength = 1.0
+    strength = 10.0
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         logits, known = self.network(features), len(self.run.labels)
@@ -43,10 +45,8 @@ class Lwf(FineTuning):
 class Ldc(Lwf):
     """Learnable drift compensation: LwF, then a linear map of how features drifted. It classifies by nearest mean."""
 
-    def feature_map(self, features: Tensor) -> tuple[Floats, Floats]:
-        with torch.no_grad():
-            old, new = self.old.embed(features).cpu(), self.network.embed(features).cpu()
-        # Least squares, pulled towards no drift in the directions that the new classes do not cover.
-        inputs = functional.pad(old, (0, 1), value=1)
-        drift = torch.linalg.solve(inputs.T @ inputs + torch.eye(inputs.shape[1]), inputs.T @ (new - old))
-        return (torch.eye(old.shape[1]) + drift[:-1]).numpy(), drift[-1].numpy()
+    backbone_rate = 1e-4
+    classifier_rate = 1e-2
+
+    def feature_map(self, measured: FeatureMap) -> FeatureMap:
+        return measured

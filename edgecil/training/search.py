@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from edgecil.core.corpus import Corpus
+from edgecil.core.embedding import Embedder
 from edgecil.core.progress import track
-from edgecil.core.run import Run
+from edgecil.core.units import Arrays
 from edgecil.training.methods import MethodSettings
 from edgecil.training.readout import clip_embeddings, linear_logits
 
@@ -20,7 +21,7 @@ PUBLISHED_GRID = {
 
 
 def search_weights(
-    train: Callable[[MethodSettings], Run],
+    train: Callable[[MethodSettings], tuple[Arrays, Embedder]],
     settings: MethodSettings,
     fixed: Collection[str],
     validation: Corpus,
@@ -33,8 +34,8 @@ def search_weights(
     targets = np.array([outputs.index(clip.label) for clip in validation.clips])
 
     def mean_recall(point: MethodSettings) -> float:
-        run = train(point)
-        given = linear_logits(run.weights, clip_embeddings(run, validation, validation.clips)).argmax(1)
+        weights, embedder = train(point)
+        given = linear_logits(weights, clip_embeddings(embedder, validation, validation.clips)).argmax(1)
         return float(np.mean([np.mean(given[targets == target] == target) for target in np.unique(targets)]))
 
     return max(track(points, "searching", progress), key=mean_recall)

@@ -8,24 +8,24 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
-from torch.nn import functional
 
-from edgecil.core import storage
-from edgecil.core.augment import Augmenter
+from edgecil.core import router, storage
+from edgecil.core.architectures import ARCHITECTURES
 from edgecil.core.backbone import FloatStream
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips, labels_of, split_clips
+from edgecil.core.datasets import Clip, Data, clips_by_label, find_clips, is_multi_label, labels_of, split_clips
+from edgecil.core.domain import BASE, Domain
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError
-from edgecil.core.frontend import FrontEndSettings
-from edgecil.core.graph import build_graph
-from edgecil.core.run import Recipe, Run, RunInfo, Stage
-from edgecil.core.units import PathLike
-from edgecil.training.batches import Batches, new_front_end
+from edgecil.core.frontend import FrontEnd
+from edgecil.core.run import Recipe, Run, RunInfo, Stage, space_of
+from edgecil.core.units import Arrays, PathLike
+from edgecil.training.batches import Batches
+from edgecil.training.filter_banks import new_front_end
 from edgecil.training.importance import measure_importance
 from edgecil.training.lessons import EmbeddedClips
-from edgecil.training.loop import CHECKPOINT_NAME, Checkpoint, Loop, best_device
-from edgecil.training.network import Network
+from edgecil.training.loop import CHECKPOINT_NAME, Checkpoint, Loop, best_device, seeded
+from edgecil.training.network import Network, classification_loss
 
 CALIBRATION_VIEWS = 256
 
@@ -37,20 +37,29 @@ def train(
 
     If the same call was interrupted before, it goes on from where that one stopped.
     """
-    settings = Recipe(**recipe)
-    front_end = new_front_end(FrontEndSettings())
     clips = find_clips(data, folds)
+    settings = recipe_for(clips, recipe)
     if len(labels_of(clips)) < 2:
         raise EdgecilError(
             f"The data has only one class, {clips[0].label!r}.", "Add a second, such as a folder of other sounds."
         )
     checkpoint = storage.prepare_folder(out, "run") / CHECKPOINT_NAME
-    corpus = Corpus(clips, front_end, progress)
-    corpus.require_labels(labels_of(clips))
+    corpus = read_corpus(clips, settings, progress)
     run = train_on(corpus, corpus.clips, settings, progress, checkpoint)
     run.save(out)
     checkpoint.unlink()
     return run
+
+
+def recipe_for(clips: Sequence[Clip], given: dict[str, Any]) -> Recipe:
+    recipe = Recipe(**given)
+    return msgspec.structs.replace(recipe, multi_label=recipe.multi_label or is_multi_label(clips))
+
+
+def read_corpus(clips: Sequence[Clip], recipe: Recipe, progress: bool) -> Corpus:
+    corpus = Corpus(clips, new_front_end(ARCHITECTURES[recipe.backbone].front_end), progress)
+    corpus.require_labels(labels_of(clips))
+    return corpus
 
 
 def train_on(
@@ -58,36 +67,41 @@ def train_on(
 ) -> Run:
     labels = labels_of(clips)
     training, validation = split_clips(clips, recipe.validation, recipe.seed)
-    front_end = corpus[clips[0]].front_end
-    graph = build_graph(recipe.backbone, recipe.width, front_end.settings.coefficients)
-    batches = Batches(corpus, training, labels, Augmenter(front_end, graph.stride), recipe.augment)
+    graph = ARCHITECTURES[recipe.backbone].graph(recipe.width, recipe.window)
+    batches = Batches(corpus, training, labels, graph, recipe)
     calibration, _ = batches.mels(CALIBRATION_VIEWS, np.random.default_rng(recipe.seed))
-    front_end = front_end.standardized_on(np.concatenate(calibration))
+    front_end = corpus.front_end.standardized_on(np.concatenate(calibration))
 
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
+    with seeded(recipe.seed):
         network = Network(graph, front_end, len(labels)).to(best_device())
     start = network.backbone_vector().detach()
-    loop = Loop(
-        network,
-        torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05, foreach=True),
-        lambda rng: batches.draw(recipe.batch_size, rng, front_end),
-        lambda features, targets: functional.cross_entropy(network(features), targets, label_smoothing=0.1),
-        _steps(recipe, len(training)),
-        recipe.seed,
-    )
+    loop = first_loop(network, batches, front_end, recipe, len(training))
     job = storage.digest(msgspec.json.encode([recipe, training]) + calibration.tobytes())
     loop.run(progress, Checkpoint(checkpoint, job) if checkpoint else None)
 
     weights = network.arrays()
-    embedded = EmbeddedClips(Embedder(front_end, FloatStream(graph, weights)), corpus, clips, recipe.augment, progress)
+    embedded = EmbeddedClips(Embedder(front_end, FloatStream(graph, weights)), corpus, clips, recipe, progress)
     table = embedded.first_table()
     accuracy = embedded.validate(table, training, validation)
     stage = Stage("train", tuple(labels), {}, tuple(training), tuple(validation), accuracy, tuple(corpus.skipped))
-    info = RunInfo(recipe, (stage,), graph, FloatStream(graph, weights).peaks(front_end, calibration))
-    return Run(info, front_end, weights, embedded.enter(table, weights, labels), measure_importance(loop, start, {}))
+    info = RunInfo(recipe, (stage,), graph, {BASE: FloatStream(graph, weights).peaks(front_end, calibration)})
+    table = embedded.enter(table, weights, labels)
+    base = Domain.of(BASE, space_of(weights, front_end), table, profile_of(front_end, corpus, clips))
+    return Run(front_end, {BASE: base}, {}, info, weights, measure_importance(loop, start, {}))
 
 
-def _steps(recipe: Recipe, clips: int) -> int:
-    batches = math.ceil(clips / recipe.batch_size)
-    return recipe.epochs * batches if recipe.epochs else min(max(50 * batches, 200), 2_000)
+def first_loop(network: Network, batches: Batches, front_end: FrontEnd, recipe: Recipe, clips: int) -> Loop:
+    per_epoch = math.ceil(clips / recipe.batch_size)
+    return Loop(
+        network,
+        torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05, foreach=True),
+        lambda rng: batches.draw(recipe.batch_size, rng, front_end),
+        lambda features, targets: classification_loss(network(features), targets),
+        recipe.epochs * per_epoch if recipe.epochs else min(max(50 * per_epoch, 200), 2_000),
+        recipe.seed,
+    )
+
+
+def profile_of(front_end: FrontEnd, corpus: Corpus, clips: Sequence[Clip]) -> Arrays:
+    groups = list(clips_by_label(clips).values()) or [list(clips)]
+    return router.make_profile(front_end, ([corpus[clip].mel for clip in group] for group in groups))

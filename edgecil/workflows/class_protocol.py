@@ -2,7 +2,7 @@
 
 import random
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,20 +14,18 @@ import numpy as np
 
 from edgecil.core import storage
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips, labels_of
+from edgecil.core.datasets import Clip, Data, find_clips, labels_of, require_single_label
 from edgecil.core.errors import EdgecilError, require_choice, require_range
-from edgecil.core.frontend import FrontEndSettings
 from edgecil.core.progress import track
 from edgecil.core.run import Recipe, Run
 from edgecil.core.units import Floats, PathLike
 from edgecil.training import readout
-from edgecil.training.batches import new_front_end
 from edgecil.training.extend import METHODS, extend_on
 from edgecil.training.methods import MethodSettings
-from edgecil.training.train import train_on
+from edgecil.training.train import read_corpus, train_on
 from edgecil.workflows import pictures
 from edgecil.workflows.splits import choose_split, split_for_test
-from edgecil_device.evaluation import Evaluation, summarize
+from edgecil_device.evaluation import Evaluation, evaluate_scores
 from edgecil_device.model import load
 from edgecil_export.export import build_bundle
 
@@ -80,6 +78,7 @@ def compare_classes(
     for name in names:
         require_choice("method", name, [*DEFAULT_METHODS, *ABLATION, "ablation"])
     settings, clips = Recipe(**recipe), find_clips(data)
+    require_single_label(clips)
     labels, split = labels_of(clips), choose_split(clips, split)
     if len(labels) < 3:
         raise EdgecilError(f"The data has {len(labels)} classes.", "The protocol needs at least three.")
@@ -88,7 +87,7 @@ def compare_classes(
     for subject, count in (("number of orders", orders), ("step", step), ("number of shots", shots)):
         require_range(subject, 1 if count is None else count, 1, 10_000)
     Path(out).mkdir(parents=True, exist_ok=True)
-    corpus = Corpus(clips, new_front_end(FrontEndSettings()), progress)
+    corpus = read_corpus(clips, settings, progress)
     corpus.log_skipped()
 
     outcomes: dict[str, list[_Outcome]] = defaultdict(list)
@@ -106,8 +105,9 @@ def compare_classes(
     sizes = np.cumsum([len(group) for group in groups]).tolist()
     pictures.draw_curves(sizes, {x.method: x.acc_by_step for x in results}, "classes", Path(out, "steps.png"))
     for name, (earliest, *_) in outcomes.items():
-        counts = Counter((clip.label, given) for x in outcomes[name] for clip, given in x.given[-1].items())
-        pictures.draw_confusion(summarize(counts, labels), Path(out, f"confusion-{name}.png"))
+        tested, given = zip(*(pair for outcome in outcomes[name] for pair in outcome.given[-1].items()), strict=True)
+        chosen = (np.array(given)[:, None] == labels).astype(float)
+        pictures.draw_confusion(evaluate_scores(tested, labels, chosen), Path(out, f"confusion-{name}.png"))
         pictures.draw_tsne(earliest.features, [x.label for x in earliest.given[-1]], Path(out, f"tsne-{name}.png"))
     return results
 
@@ -140,14 +140,15 @@ class _Trial:
                 model.teach(label, [clip.path for clip in clips if clip.label == label])
             scores = {clip: model.classify(clip.path).scores for clip in self._test_clips(model.labels)}
             given.append({clip: max(scores[clip], key=scores[clip].__getitem__) for clip in scores})
-        features = self._base.table.directions(readout.clip_embeddings(self._base, self.corpus, self.test))
+        features = self._base.table.directions(readout.clip_embeddings(self._base.embedder(), self.corpus, self.test))
         return _Outcome(given, model.evaluate(self.test), features)
 
     def _train(self, method: str, state: str) -> _Outcome:
         given = []
         for run in self._runs(method):
             clips = self._test_clips(run.labels)
-            features = readout.clip_embeddings(run, self.corpus, clips)[:, : run.table.selected_means.shape[1]]
+            features = readout.clip_embeddings(run.embedder(), self.corpus, clips)
+            features = features[:, : run.weights["classifier.weight"].shape[1]]
             by_means = method == "ldc"
             logits = (
                 readout.nearest_mean_logits(run, features) if by_means else readout.linear_logits(run.weights, features)

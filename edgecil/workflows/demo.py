@@ -30,7 +30,8 @@ def demo(out: PathLike = "edgecil-demo", say: Callable[[str], None] = print) -> 
     run = train(data, folder / "run", progress=True)
     say(f"   Validation accuracy {run.info.stages[0].validation_accuracy:.0%}.")
     bundle = export(run, folder / "bundle")
-    say(f"3. Exported {bundle.backbone_bytes // 1000} KB of int8, with accuracy {bundle.comparison.int8_accuracy:.0%}.")
+    accuracy = bundle.comparisons[0].int8_accuracy
+    say(f"3. Exported {bundle.backbone_bytes // 1000} KB of int8, with accuracy {accuracy:.0%}.")
 
     played = ["knock", NEW, "siren", "alarm"]
     room = sounds.write_wav(folder / "room.wav", sounds.scene(played, rng))

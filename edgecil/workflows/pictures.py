@@ -39,8 +39,10 @@ def draw_confusion(evaluation: Evaluation, path: PathLike) -> None:
 def draw_curves(steps: Sequence[object], curves: Mapping[str, Sequence[float]], x_label: str, path: PathLike) -> None:
     """A curve that is shorter than `steps` ends at the last one."""
     with _picture(path, 8, 5) as axes:
-        for name, values in curves.items():
-            axes.plot(range(len(steps))[-len(values) :], 100 * np.array(values), "o-", label=name)
+        for index, (name, values) in enumerate(curves.items()):
+            axes.plot(
+                range(len(steps))[-len(values) :], 100 * np.array(values), "os"[index // 10 % 2] + "-", label=name
+            )
         axes.set_xticks(range(len(steps)), list(map(str, steps)))
         axes.set(xlabel=x_label, ylabel="%", ylim=(0, 102))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

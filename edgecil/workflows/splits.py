@@ -29,6 +29,6 @@ def split_for_test(clips: Sequence[Clip], split: str, turn: int) -> tuple[list[C
         units = [msgspec.structs.replace(clip, recording=clip.path) for clip in clips] if split == "random" else clips
         held = {clip.path for clip in split_clips(units, TEST_SHARE, seed=0)[1]}
     training, test = [x for x in clips if x.path not in held], [x for x in clips if x.path in held]
-    if missing := sorted(set(labels_of(training)) ^ set(labels_of(test))):
+    if missing := sorted(set(labels_of(clips)) - set(labels_of(training)) if test else labels_of(clips)):
         raise EdgecilError(f"{missing[0]!r} has too few recordings to both train and test on.", "Add some.")
     return training, test

@@ -1,7 +1,8 @@
-"""A run to a bundle, which is written only after the device runtime has agreed with the float model."""
+"""A run to a bundle or an update, which is written only after the device runtime has agreed with the float model."""
 
+import logging
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,29 +11,31 @@ import numpy as np
 
 from edgecil.core import storage
 from edgecil.core.augment import Augmenter
-from edgecil.core.bundle import OUTPUT, Bundle, BundleInfo
+from edgecil.core.bundle import SELF_TEST, Bundle, BundleInfo
 from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip, Data, find_clips
-from edgecil.core.errors import EdgecilError, require_range
-from edgecil.core.graph import INPUT
+from edgecil.core.domain import BASE
+from edgecil.core.errors import EdgecilError, require_choice, require_range
 from edgecil.core.run import Run, open_run
 from edgecil.core.units import PathLike
-from edgecil_device.engine import OnnxEngine
+from edgecil.core.update import Update
+from edgecil_device.engine import engine_for, self_test_output
 from edgecil_export.onnx_writer import write_onnx
-from edgecil_export.quantize import quantize
+from edgecil_export.quantize import quantize_adapter, quantize_kernels, zero_points
 from edgecil_export.verify import Comparison, compare, require_agreement
 
 MAX_CLIPS = 400
 DEFAULT_MAX_LOSS = 2.0
-_SELF_TEST_STEPS = 8
 
 
 class Export(msgspec.Struct, frozen=True):
     path: str
+    # Of the kernels in float, of the int8 file, of one domain's scales and biases, and of all that was written.
     float_bytes: int
     backbone_bytes: int
-    bundle_bytes: int
-    comparison: Comparison
+    adapter_bytes: int
+    written_bytes: int
+    comparisons: list[Comparison]
 
     def __fspath__(self) -> str:
         return self.path
@@ -42,43 +45,84 @@ def export(
     run: Run | PathLike,
     out: PathLike,
     *,
+    domain: str | None = None,
     data: Data | None = None,
     folds: Collection[int] | None = None,
     max_loss: float = DEFAULT_MAX_LOSS,
     progress: bool = False,
 ) -> Export:
-    """Verifies on `data`, by default the run's own. Fails if int8 is more than `max_loss` points less accurate."""
+    """Writes a bundle with every domain, or an update file with one `domain`.
+
+    It verifies on `data`, by default the run's own, and fails if int8 is more than `max_loss` points less accurate.
+    """
     require_range("loss allowed", max_loss, 0, 100)
     run = open_run(run)
-    storage.require_room_in(out, "bundle")
-    clips = find_clips(_own_clips(run) if data is None else data, folds)
-    corpus = Corpus(random.Random(0).sample(clips, min(len(clips), MAX_CLIPS)), run.front_end, progress)
-    corpus.log_skipped()
-    bundle = build_bundle(run, None if data is None else _peaks_with(run, corpus))
-    comparison = compare(run, bundle, corpus, progress)
-    require_agreement(comparison, max_loss)
-    return Export(str(out), 4 * run.info.graph.weight_count, len(bundle.onnx), bundle.save(out), comparison)
-
-
-def build_bundle(run: Run, peaks: dict[str, float] | None = None) -> Bundle:
-    graph, recipe = run.info.graph, run.info.recipe
-    quantized = quantize(graph, run.weights, peaks or run.info.peaks)
-    info = BundleInfo(recipe.backbone, recipe.width, run.space, graph, quantized.context_zeros)
-    bundle = Bundle(info, run.front_end, run.table, write_onnx(quantized), self_test={})
-    features = np.random.default_rng(0).standard_normal(
-        (_SELF_TEST_STEPS * graph.stride, graph.input_channels), np.float32
+    if domain is None:
+        storage.require_room_in(out, "bundle")
+    elif len(run.domains) == 1:
+        raise EdgecilError(f"The run has no adapter for {domain!r}.", "Make one with `edgecil adapt`.")
+    else:
+        require_choice("adapter", domain, [name for name in run.domains if name != BASE])
+    corpora = _corpora(run, [domain] if domain else list(run.domains), data, folds, progress)
+    bundle = build_bundle(
+        run, {} if data is None else {x: _peaks_with(run, x, corpus) for x, corpus in corpora.items()}
     )
-    return replace(bundle, self_test={INPUT: features, OUTPUT: OnnxEngine(bundle).stream().run(features)})
+    comparisons = compare(run, bundle, corpora, progress)
+    for comparison in comparisons:
+        require_agreement(comparison, max_loss)
+    exported = bundle.domains[domain or BASE]
+    written = Update(run.space, exported.info, exported.pack()).save(out) if domain else bundle.save(out)
+    adapter_bytes = sum(array.nbytes for name, array in exported.adapter.items() if name != SELF_TEST)
+    return Export(str(out), 4 * run.info.graph.weight_count, len(bundle.onnx), adapter_bytes, written, comparisons)
 
 
-def _own_clips(run: Run) -> Sequence[Clip]:
-    clips = [clip for stage in run.info.stages for clip in stage.training_clips + stage.validation_clips]
-    if not (present := [clip for clip in clips if Path(clip.path).is_file()]):
-        raise EdgecilError(f"The run's audio is gone, such as {clips[-1].path}.", "Name other audio with --data.")
-    return present
+def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}) -> Bundle:
+    """`peaks` replaces the run's own, for the domains that it names."""
+    graph, recipe, peaks = run.info.graph, run.info.recipe, {**run.info.peaks, **peaks}
+    kernels, zeros = quantize_kernels(graph, run.weights), zero_points(graph)
+    domains = {
+        name: replace(domain, adapter=quantize_adapter(graph, kernels, run.weights_in(name), peaks[name]))
+        for name, domain in run.domains.items()
+    }
+    context_zeros = {conv.name: zeros[conv.source] for conv in graph.convolutions if conv.context > 0}
+    info = BundleInfo(recipe.backbone, recipe.width, graph, context_zeros)
+    bundle = Bundle(run.front_end, domains, run.former_spaces, info, write_onnx(graph, kernels, domains[BASE].adapter))
+    engine = engine_for(bundle)
+    for domain in domains.values():
+        domain.adapter[SELF_TEST] = self_test_output(engine.stream(domain))
+    return bundle
 
 
-def _peaks_with(run: Run, corpus: Corpus) -> dict[str, float]:
-    augmenter, rng = Augmenter(run.front_end, run.info.graph.stride), np.random.default_rng(0)
+def _corpora(
+    run: Run, domains: list[str], data: Data | None, folds: Collection[int] | None, progress: bool
+) -> dict[str, Corpus]:
+    """Audio for each domain. One whose own audio is gone is verified on another's."""
+
+    def read(clips: Data) -> Corpus:
+        found = find_clips(clips, folds)
+        corpus = Corpus(random.Random(0).sample(found, min(len(found), MAX_CLIPS)), run.front_end, progress)
+        corpus.log_skipped()
+        return corpus
+
+    if data is not None:
+        return dict.fromkeys(domains, read(data))
+    own = {name: _own_clips(run, name) for name in run.domains}
+    if not (any_clips := next(filter(None, own.values()), None)):
+        example = run.info.stages[-1].training_clips[0].path
+        raise EdgecilError(f"The run's audio is gone, such as {example}.", "Name other audio with --data.")
+    for name in (name for name in domains if not own[name]):
+        logging.getLogger("edgecil").warning("The audio of %r is gone, so it is verified on another domain's.", name)
+    return {name: read(own[name] or any_clips) for name in domains}
+
+
+def _own_clips(run: Run, domain: str) -> Sequence[Clip]:
+    stages = (stage for stage in run.info.stages if stage.domain == domain)
+    return [
+        clip for stage in stages for clip in stage.training_clips + stage.validation_clips if Path(clip.path).is_file()
+    ]
+
+
+def _peaks_with(run: Run, domain: str, corpus: Corpus) -> dict[str, float]:
+    augmenter, rng = Augmenter(run.front_end, run.info.graph), np.random.default_rng(0)
     crops = (augmenter.crop(corpus[clip], rng.random(), rng) for clip in corpus.clips)
-    return run.stream().peaks(run.front_end, crops, at_least=run.info.peaks)
+    return run.stream(run.domains[domain]).peaks(run.front_end, crops, at_least=run.info.peaks[domain])

@@ -1,6 +1,7 @@
 """Holds a bundle, run as a device runs it, to the float model."""
 
 import time
+from collections.abc import Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,21 +10,25 @@ import numpy as np
 
 from edgecil.core.bundle import Bundle
 from edgecil.core.corpus import Corpus
+from edgecil.core.datasets import truth_of
+from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError
 from edgecil.core.head import Head
+from edgecil.core.metrics import main_measure
 from edgecil.core.progress import track
 from edgecil.core.run import Run
 from edgecil.core.units import Floats
-from edgecil_device.engine import signal_to_noise
-from edgecil_device.model import classifier_of
+from edgecil_device.engine import engine_for, signal_to_noise
 
 MIN_SIGNAL_TO_NOISE_DB = 20.0
 
 
 class Comparison(msgspec.Struct, frozen=True):
+    domain: str
     clips: int
-    float_accuracy: float
-    int8_accuracy: float
+    # By the top score, or lwlrap with several labels a clip. None where no clip is of a known class.
+    float_accuracy: float | None
+    int8_accuracy: float | None
     # Of the backbone's part of the embedding.
     signal_to_noise_db: float
     # From spectrogram to scores.
@@ -32,36 +37,47 @@ class Comparison(msgspec.Struct, frozen=True):
 
 
 class _Pass(NamedTuple):
-    accuracy: float
+    accuracy: float | None
     learned: Floats
     ms_per_clip: float
 
 
-def compare(run: Run, bundle: Bundle, corpus: Corpus, progress: bool) -> Comparison:
-    exact, int8 = _run_through(run, corpus, progress), _run_through(bundle, corpus, progress)
-    decibels = signal_to_noise(exact.learned, int8.learned)
-    return Comparison(len(corpus.clips), exact.accuracy, int8.accuracy, decibels, exact.ms_per_clip, int8.ms_per_clip)
+def compare(run: Run, bundle: Bundle, corpora: Mapping[str, Corpus], progress: bool) -> list[Comparison]:
+    engine, comparisons = engine_for(bundle), []
+    for name, corpus in corpora.items():
+        head, domain = Head(run.domains[name].table()), bundle.domains[name]
+        embedders = run.embedder(name), Embedder(bundle.front_end, engine.stream(domain))
+        exact, int8 = (_run_through(embedder, head, corpus, progress) for embedder in embedders)
+        decibels, times = signal_to_noise(exact.learned, int8.learned), (exact.ms_per_clip, int8.ms_per_clip)
+        comparisons.append(Comparison(name, len(corpus.clips), exact.accuracy, int8.accuracy, decibels, *times))
+    return comparisons
 
 
-def require_agreement(comparison: Comparison, max_loss: float) -> None:
-    lost_clips = round((comparison.float_accuracy - comparison.int8_accuracy) * comparison.clips)
-    hint = "Nothing was written. Calibrate on more typical audio with --data, or train again."
+def require_agreement(found: Comparison, max_loss: float) -> None:
+    lost_clips = ((found.float_accuracy or 0) - (found.int8_accuracy or 0)) * found.clips
     # One clip near a boundary can flip either way, however few clips there are.
-    if lost_clips > max(max_loss / 100 * comparison.clips, 1 if max_loss else 0):
-        accuracies = f"{comparison.int8_accuracy:.1%} against {comparison.float_accuracy:.1%} in float"
-        raise EdgecilError(f"int8 has lost too much: {accuracies}.", hint)
-    if not comparison.signal_to_noise_db >= MIN_SIGNAL_TO_NOISE_DB:
-        ratio = f"{comparison.signal_to_noise_db:.1f} dB, and {MIN_SIGNAL_TO_NOISE_DB:g} dB is needed"
-        raise EdgecilError(f"int8 has lost too much: its signal to noise ratio is {ratio}.", hint)
+    if round(lost_clips, 6) > max(max_loss / 100 * found.clips, 1 if max_loss else 0):
+        cause = f"{found.int8_accuracy:.1%} against {found.float_accuracy:.1%} in float"
+    elif not found.signal_to_noise_db >= MIN_SIGNAL_TO_NOISE_DB:
+        cause = (
+            f"a signal to noise ratio of {found.signal_to_noise_db:.1f} dB, where {MIN_SIGNAL_TO_NOISE_DB:g} is needed"
+        )
+    else:
+        return
+    raise EdgecilError(
+        f"int8 has lost too much in the domain {found.domain!r}: {cause}.",
+        "Nothing was written. Calibrate on more typical audio with --data, or train again.",
+    )
 
 
-def _run_through(model: Run | Bundle, corpus: Corpus, progress: bool) -> _Pass:
-    embedder, head = classifier_of(model).embedder, Head(model.table)
-    hits, learned, started = [], [], time.perf_counter()
+def _run_through(embedder: Embedder, head: Head, corpus: Corpus, progress: bool) -> _Pass:
+    scores, learned, started = [], [], time.perf_counter()
     for clip in track(corpus.clips, "verifying", progress):
         windows = embedder.clip_windows([corpus[clip].mel])
         first = next(windows)
         learned.append(first[0][0, : embedder.learned_size])
-        expected = clip.label if clip.label in head.labels else None
-        hits.append(head.label_of(head.clip_scores(chain([first], windows))) == expected)
-    return _Pass(float(np.mean(hits)), np.array(learned), 1e3 * (time.perf_counter() - started) / len(hits))
+        scores.append(head.clip_scores(chain([first], windows)))
+    ms_per_clip, truth = 1e3 * (time.perf_counter() - started) / len(scores), truth_of(corpus.clips, head.labels)
+    known = truth.any(1)
+    accuracy = main_measure(truth[known], np.array(scores)[known], head.multi_label) if known.any() else None
+    return _Pass(accuracy, np.array(learned), ms_per_clip)

@@ -1,0 +1,72 @@
+"""Runs a bundle's int8 backbone in ONNX Runtime."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from edgecil.core.bundle import NEXT, OUTPUT, SELF_TEST, Bundle, BundleInfo
+from edgecil.core.domain import Domain
+from edgecil.core.graph import INPUT
+from edgecil.core.units import Arrays, Floats
+
+
+class OnnxEngine:
+    """A small backbone has a session for each domain. A large one has one, which takes the adapter as inputs."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        # With the values that each one borrows, which must outlive it.
+        self._sessions: dict[str, tuple[onnxruntime.InferenceSession, list[Any]]] = {}
+
+    def stream(self, domain: Domain) -> "OnnxStream":
+        adapter = {name: array for name, array in domain.adapter.items() if name != SELF_TEST}
+        key, constants = ("", {}) if self._bundle.info.graph.is_large else (domain.info.space, adapter)
+        if key not in self._sessions:
+            self._sessions[key] = self._open(constants)
+        return OnnxStream(*self._sessions[key], self._bundle.info, adapter)
+
+    def _open(self, constants: Arrays) -> tuple[onnxruntime.InferenceSession, list[Any]]:
+        options = onnxruntime.SessionOptions()
+        # A step is over before a second thread would wake.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in constants.values()]
+        for name, value in zip(constants, values, strict=True):
+            options.add_initializer(name, value)
+        return onnxruntime.InferenceSession(self._bundle.onnx, options, ["CPUExecutionProvider"]), values
+
+
+class OnnxStream:
+    """Its buffers stay bound to the session and the contexts are updated in place, so a step copies almost nothing."""
+
+    def __init__(
+        self, session: onnxruntime.InferenceSession, borrowed: object, info: BundleInfo, adapter: Arrays
+    ) -> None:
+        self.graph = info.graph
+        self._session, self._binding, self._kept_alive = session, session.io_binding(), (borrowed, adapter)
+        self._features: Floats = np.empty(0, np.float32)
+        self._taps = self._features
+        self.contexts: dict[str, NDArray[Any]] = {}
+        for port in session.get_inputs():
+            if port.name != INPUT:
+                context = self.contexts[port.name] = np.full(port.shape, info.context_zeros[port.name], np.uint8)
+                self._binding.bind_input(port.name, *_buffer(context))
+                self._binding.bind_output(port.name + NEXT, *_buffer(context))
+        for port in session.get_overridable_initializers():
+            self._binding.bind_input(port.name, *_buffer(adapter[port.name]))
+
+    def run(self, features: Floats) -> Floats:
+        if len(features) != len(self._features):
+            self._features = np.empty(features.shape, np.float32)
+            self._taps = np.empty((len(features) // self.graph.stride, self.graph.output_channels), np.float32)
+            self._binding.bind_input(INPUT, *_buffer(self._features))
+            self._binding.bind_output(OUTPUT, *_buffer(self._taps))
+        self._features[:] = features
+        self._session.run_with_iobinding(self._binding)
+        return self._taps
+
+
+def _buffer(array: NDArray[Any]) -> tuple[Any, ...]:
+    return "cpu", 0, array.dtype, array.shape, array.ctypes.data

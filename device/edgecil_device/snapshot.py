@@ -1,0 +1,68 @@
+"""A model at one revision of its state: its domains, with what was installed and taught."""
+
+import logging
+from functools import cached_property
+
+from edgecil.core.domain import AUTO, BASE, Domain, FeatureMap
+from edgecil.core.head import Head
+from edgecil.core.parts import Parts
+from edgecil.core.router import Router
+from edgecil.core.table import PrototypeTable
+from edgecil.core.units import Floats
+from edgecil_device.changes import Knowledge
+from edgecil_device.state import Contents
+
+
+class Snapshot:
+    """Heads are built when they are first needed, so an idle domain costs little."""
+
+    def __init__(self, model: Parts, contents: Contents) -> None:
+        self.domains = dict(model.domains)
+        # From every space that examples may have been taught in. None stands for no change.
+        self._to_base: dict[str, FeatureMap | None] = {x.info.space: x.to_base for x in self.domains.values()}
+        self._to_base |= model.former_spaces
+        for update in contents.updates:
+            domain = update.domain()
+            # The model lists the adapters that it has superseded.
+            if update.backbone_space == model.space and domain.info.space not in model.former_spaces:
+                self.domains[domain.info.name] = domain
+            onward = model.former_spaces.get(update.backbone_space)
+            self._to_base.setdefault(domain.info.space, _chain(domain.to_base, onward))
+        built_in = {label for domain in self.domains.values() for label in domain.labels}
+        self.knowledge = Knowledge(built_in, self.spaces, contents.changes)
+        self.labels = sorted(self.knowledge.labels)
+        self.selected = contents.selected if contents.selected in self.domains else AUTO
+        self._heads: dict[str, Head] = {}
+        if contents.foreign_changes or self.knowledge.unusable:
+            logging.getLogger("edgecil").warning(
+                "Some of what this device was taught belongs to another model. It is kept, but not used here."
+            )
+
+    @property
+    def spaces(self) -> set[str]:
+        return set(self._to_base)
+
+    @cached_property
+    def router(self) -> Router:
+        return Router({name: domain.profile for name, domain in self.domains.items()})
+
+    def table(self, domain: str = BASE) -> PrototypeTable:
+        target = self.domains[domain]
+        return self.knowledge.table(target.table(), lambda embeddings, space: self.carry(embeddings, space, target))
+
+    def head(self, domain: str, table: PrototypeTable | None = None) -> Head:
+        """`table` saves making the domain's table again."""
+        if domain not in self._heads:
+            self._heads[domain] = Head(table or self.table(domain))
+        return self._heads[domain]
+
+    def carry(self, embeddings: Floats, space: str, target: Domain) -> Floats:
+        """Examples stay in the space that they were taught in and are mapped each time, so errors never pile up."""
+        if space != target.info.space:
+            for step in filter(None, (self._to_base[space], target.from_base)):
+                embeddings = step.apply(embeddings)
+        return embeddings
+
+
+def _chain(first: FeatureMap | None, second: FeatureMap | None) -> FeatureMap | None:
+    return first.then(second) if first and second else first or second

@@ -1,0 +1,85 @@
+"""The backbones by name, each with its front end."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from edgecil.core.frontend import FrontEndSettings
+from edgecil.core.graph import INPUT, Add, Conv, Graph, Operation, Pool
+from edgecil.core.units import Seconds
+
+MFCC = FrontEndSettings(
+    kind="mfcc",
+    sample_rate=16_000,
+    frame_length=400,
+    # Eight of these, the network's stride, make 0.1 s.
+    frame_hop=200,
+    fft_size=512,
+    high_hz=8_000,
+    preemphasis=0.97,
+    power_floor=1e-11,
+)
+LOG_MEL = FrontEndSettings(
+    kind="log-mel",
+    sample_rate=32_000,
+    frame_length=1_024,
+    frame_hop=320,
+    fft_size=1_024,
+    high_hz=14_000,
+    preemphasis=0,
+    # PANNs' floor, for a power that is divided by the FFT's size.
+    power_floor=1e-10 / 1_024,
+)
+
+
+def _tc_resnet(blocks_per_stage: int, width: float, window: Seconds) -> Graph:
+    """Choi et al., 2019: convolutions over time, with the MFCCs as channels."""
+    stem, *stages = _scaled((16, 24, 32, 48), width)
+    operations: list[Operation] = [Conv("stem", INPUT, stem, kernel=3)]
+    taps = ["stem"]
+    for stage, channels in enumerate(stages, 1):
+        for block in range(blocks_per_stage):
+            name, source, stride = f"stage{stage}_{block}", operations[-1].name, 1 if block else 2
+            operations.append(Conv(f"{name}_first", source, channels, 9, stride))
+            operations.append(Conv(f"{name}_second", f"{name}_first", channels, 9, relu=False))
+            if stride > 1:
+                operations.append(Conv(f"{name}_shortcut", source, channels, 1, stride))
+                source = f"{name}_shortcut"
+            operations.append(Add(name, f"{name}_second", source))
+        taps.append(operations[-1].name)
+    steps = _steps(window, MFCC, stride=8)
+    return Graph(1, MFCC.coefficients, False, tuple(operations), tuple(taps), steps, lead=8, views=16)
+
+
+def _cnn14(width: float, window: Seconds) -> Graph:
+    """Kong et al., 2020: six blocks of two convolutions over time and mel bands."""
+    operations: list[Operation] = []
+    taps = [INPUT]
+    for block, channels in enumerate(_scaled((64, 128, 256, 512, 1_024, 2_048), width), 1):
+        operations.append(Conv(f"block{block}_first", taps[-1], channels, 3, band_kernel=3))
+        operations.append(Conv(f"block{block}_second", operations[-1].name, channels, 3, band_kernel=3))
+        if block < 6:
+            operations.append(Pool(f"block{block}", operations[-1].name))
+        taps.append(operations[-1].name)
+    steps = _steps(window, LOG_MEL, stride=32)
+    return Graph(LOG_MEL.bands, 1, True, tuple(operations), tuple(taps[1:]), steps, lead=1, views=8)
+
+
+def _scaled(channels: tuple[int, ...], width: float) -> list[int]:
+    return [max(1, round(count * width)) for count in channels]
+
+
+def _steps(window: Seconds, front_end: FrontEndSettings, stride: int) -> int:
+    return max(round(window * front_end.sample_rate / front_end.frame_hop / stride), 4)
+
+
+class Architecture(NamedTuple):
+    front_end: FrontEndSettings
+    graph: Callable[[float, Seconds], Graph]  # from the width and the window
+
+
+ARCHITECTURES = {
+    "tc-resnet8": Architecture(MFCC, partial(_tc_resnet, 1)),
+    "tc-resnet14": Architecture(MFCC, partial(_tc_resnet, 2)),
+    "cnn14": Architecture(LOG_MEL, _cnn14),
+}

@@ -1,0 +1,56 @@
+"""What runs and bundles have in common, and how it is stored."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from edgecil.core import storage
+from edgecil.core.domain import BASE, Domain, DomainInfo, FeatureMap
+from edgecil.core.frontend import FrontEnd, FrontEndSettings
+from edgecil.core.table import PrototypeTable
+from edgecil.core.units import PathLike
+
+Info = TypeVar("Info")
+
+
+class _Manifest(msgspec.Struct, Generic[Info]):
+    info: Info
+    front_end: FrontEndSettings
+    domains: list[DomainInfo]
+
+
+@dataclass(frozen=True)
+class Parts:
+    front_end: FrontEnd
+    domains: dict[str, Domain]
+    # From each space that this model once had to its base space, so that what a device learned there still counts.
+    former_spaces: dict[str, FeatureMap]
+
+    @property
+    def space(self) -> str:
+        return self.domains[BASE].info.space
+
+    @property
+    def table(self) -> PrototypeTable:
+        return self.domains[BASE].table()
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.domains[BASE].packed_table["multi_label"])
+
+    def _write(self, folder: PathLike, kind: storage.Kind, info: object, files: dict[str, bytes]) -> int:
+        files = files | {f"domain{i}.safetensors": domain.pack() for i, domain in enumerate(self.domains.values())}
+        files["front_end.safetensors"] = storage.pack(self.front_end.arrays())
+        files["former_spaces.safetensors"] = storage.pack_groups({s: x.arrays() for s, x in self.former_spaces.items()})
+        manifest = _Manifest(info, self.front_end.settings, [domain.info for domain in self.domains.values()])
+        return storage.write_folder(folder, kind, manifest, files)
+
+
+def read_parts(folder: PathLike, kind: storage.Kind, info_type: type[Info]) -> tuple[list[Any], Info, dict[str, bytes]]:
+    """The fields of `Parts`, the info, and the files."""
+    manifest, files = storage.read_folder(folder, kind, _Manifest[info_type])  # type: ignore[valid-type]
+    front_end = FrontEnd(manifest.front_end, **storage.unpack(files["front_end.safetensors"]))
+    domains = {x.name: Domain.unpack(x, files.pop(f"domain{i}.safetensors")) for i, x in enumerate(manifest.domains)}
+    former = {space: FeatureMap(**x) for space, x in storage.unpack_groups(files["former_spaces.safetensors"]).items()}
+    return [front_end, domains, former], manifest.info, files
