@@ -90,14 +90,27 @@ class Knowledge:
             for (apart, space), embeddings in sorted(self._taught[label].items())
         ]
 
-    def table(self, built_in: PrototypeTable, carry: Callable[[Floats, str], Floats]) -> PrototypeTable:
-        """`carry` takes embeddings from the space that it is told to the table's."""
-        lessons = []
+    def table(
+        self, built_in: PrototypeTable, carry: Callable[[Floats, str], tuple[Floats, Floats]], credit: float
+    ) -> PrototypeTable:
+        """`carry` takes embeddings from the space that it is told to the table's, and gives each one's shift.
+
+        A class that was taught in another room gets a second prototype, shifted to how it should sound in this one,
+        with `credit` since that is a guess.
+        """
+        lessons, shifts = [], []
         for (label, apart), groups in groupby(self.examples(), lambda examples: (examples.label, examples.apart)):
-            embeddings = np.concatenate([carry(examples.array, examples.space) for examples in groups])
-            lessons += [Lesson(label, part) for part in (embeddings[:, None] if apart else [embeddings])]
+            carried = np.concatenate([carry(examples.array, examples.space) for examples in groups], 1)
+            for embeddings, own_shifts in np.split(carried, carried.shape[1] if apart else 1, 1):
+                lessons.append(Lesson(label, embeddings))
+                shifts.append(own_shifts.mean(0))
         labels = tuple(label and self._names[label] for label in built_in.labels)
-        return replace(built_in, labels=labels).taught(lessons)
+        table = replace(built_in, labels=labels).taught(lessons)
+        if not (moved := [index for index, shift in enumerate(shifts) if shift.any()]):
+            return table
+        return table.with_prototypes_of(
+            table, [len(labels) + index for index in moved], np.array(shifts)[moved], credit
+        )
 
     def apply(self, change: Change) -> None:
         if isinstance(change, Teach):

@@ -216,7 +216,7 @@ class Model:
 
     def load_taught(self, path: PathLike) -> list[str | None]:
         """Adds a saved file's examples, and returns their labels."""
-        change = read_taught(path, self._memory.current().spaces, len(self.source.domains[BASE].packed_table["centre"]))
+        change = read_taught(path, self._memory.current().spaces, len(self.source.domains[BASE].room.shift))
         self._memory.change(change)
         return list(dict.fromkeys(examples.label for examples in change.examples))
 

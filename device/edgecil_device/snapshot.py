@@ -1,7 +1,9 @@
 """A model at one revision of its state: its domains, with what was installed and taught."""
 
 import logging
-from functools import cached_property
+from functools import cached_property, partial
+
+import numpy as np
 
 from edgecil.core.domain import AUTO, BASE, Domain, FeatureMap
 from edgecil.core.head import Head
@@ -48,7 +50,9 @@ class Snapshot:
 
     def table(self, domain: str = BASE) -> PrototypeTable:
         target = self.domains[domain]
-        return self.knowledge.table(target.table(), lambda embeddings, space: self.carry(embeddings, space, target))
+        involved = {target.info.space, *(examples.space for examples in self.knowledge.examples())}
+        credit = max(float(x.room.credit[0]) for x in self.domains.values() if x.info.space in involved)
+        return self.knowledge.table(target.table(), partial(self.carry, target=target), credit)
 
     def head(self, domain: str, table: PrototypeTable | None = None) -> Head:
         """`table` saves making the domain's table again."""
@@ -56,12 +60,17 @@ class Snapshot:
             self._heads[domain] = Head(table or self.table(domain))
         return self._heads[domain]
 
-    def carry(self, embeddings: Floats, space: str, target: Domain) -> Floats:
-        """Examples stay in the space that they were taught in and are mapped each time, so errors never pile up."""
-        if space != target.info.space:
-            for step in filter(None, (self._to_base[space], target.from_base)):
-                embeddings = step.apply(embeddings)
-        return embeddings
+    def carry(self, embeddings: Floats, space: str, target: Domain) -> tuple[Floats, Floats]:
+        """The same audio as `target`'s adapter would embed it, and what being heard in its room would add.
+
+        Examples stay in the space that they were taught in and are mapped each time, so errors never pile up.
+        """
+        if space == target.info.space:
+            return embeddings, np.zeros_like(embeddings)
+        roomless = embeddings - next((x.room.shift for x in self.domains.values() if x.info.space == space), 0)
+        for step in filter(None, (self._to_base[space], target.from_base)):
+            embeddings, roomless = step.apply(embeddings), step.apply(roomless)
+        return embeddings, roomless - embeddings + target.room.shift
 
 
 def _chain(first: FeatureMap | None, second: FeatureMap | None) -> FeatureMap | None:

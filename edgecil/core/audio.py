@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import soxr
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 
 from edgecil.core.errors import AudioError
 from edgecil.core.units import Audio, Floats, PathLike
+
+if TYPE_CHECKING:
+    from av import AudioFifo, AudioFrame
 
 _SUFFIXES = "3gp aac aif aifc aiff amr au caf flac m4a mka mkv mov mp3 mp4 oga ogg opus w64 wav wave webm wma wv"
 AUDIO_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
@@ -120,11 +123,22 @@ def _decode(path: PathLike) -> Iterator[tuple[Floats, int]]:
             if not container.streams.audio:
                 raise AudioError(f"There is no audio track in {name}.", "Pass a sound recording.")
             # Channels stay apart here, since FFmpeg's own downmix changes the level.
-            converter = av.AudioResampler(format="flt", frame_size=_CHUNK_SAMPLES)
-            for decoded in chain(container.decode(audio=0), [None]):
+            converter = av.AudioResampler(format="flt")
+            for decoded in _joined(container.decode(audio=0), av.AudioFifo()):
                 for frame in converter.resample(decoded):
                     yield to_mono(frame.to_ndarray().reshape(frame.samples, -1)), frame.sample_rate
     except (av.FFmpegError, ValueError) as error:
         empty = Path(path).is_file() and not Path(path).stat().st_size
         cause = "the file is empty" if empty else getattr(error, "strerror", None) or error
         raise AudioError(f"Cannot read {name}: {cause}.", "Check that it is a whole audio file.") from error
+
+
+def _joined(frames: "Iterable[AudioFrame]", fifo: "AudioFifo") -> "Iterator[AudioFrame]":
+    """A codec's frames are short, and converting them one by one costs more than decoding them."""
+    for frame in frames:
+        frame.pts = None
+        fifo.write(frame)
+        if fifo.samples >= _CHUNK_SAMPLES and (joined := fifo.read()):
+            yield joined
+    if rest := fifo.read():
+        yield rest

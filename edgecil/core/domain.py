@@ -1,6 +1,6 @@
 """A domain: all that a model keeps for one room or microphone. The first is the one that it was trained in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
@@ -47,6 +47,14 @@ class FeatureMap(NamedTuple):
         return {"matrix": self.matrix.astype(np.float16), "offset": self.offset}
 
 
+class Room(NamedTuple):
+    """How the same sounds differ here from the base domain's."""
+
+    shift: Floats  # [size], on average
+    # [1]: the logit that a class typically loses because it does not move by just that much.
+    credit: Floats
+
+
 class DomainInfo(msgspec.Struct, frozen=True):
     name: str
     # Names the embedding space, which the backbone's weights and this domain's batch norms make together.
@@ -63,13 +71,20 @@ class Domain:
     packed_table: Arrays
     # What its audio is like; see `router`.
     profile: Arrays
+    room: Room
     # None in the base domain.
     from_base: FeatureMap | None = None
     to_base: FeatureMap | None = None
 
     @classmethod
     def of(cls, name: str, space: str, table: PrototypeTable, profile: Arrays) -> "Domain":
-        return cls(DomainInfo(name, space, table.labels), {}, table.arrays(), profile)
+        return cls(
+            DomainInfo(name, space, table.labels),
+            {},
+            table.arrays(),
+            profile,
+            Room(np.zeros_like(table.centre), np.zeros(1)),
+        )
 
     @property
     def labels(self) -> list[str]:
@@ -80,19 +95,18 @@ class Domain:
 
     def with_table(self, table: PrototypeTable) -> "Domain":
         info = msgspec.structs.replace(self.info, prototypes=table.labels)
-        return Domain(info, self.adapter, table.arrays(), self.profile, self.from_base, self.to_base)
+        return replace(self, info=info, packed_table=table.arrays())
 
     def pack(self) -> bytes:
         maps = {name: x.arrays() for name, x in (("from_base", self.from_base), ("to_base", self.to_base)) if x}
-        return storage.pack_groups(
-            {"adapter": self.adapter, "table": self.packed_table, "profile": self.profile} | maps
-        )
+        groups = {"adapter": self.adapter, "table": self.packed_table, "profile": self.profile}
+        return storage.pack_groups(groups | maps | {"room": self.room._asdict()})
 
     @classmethod
     def unpack(cls, info: DomainInfo, data: bytes) -> "Domain":
         groups = storage.unpack_groups(data)
         maps = [FeatureMap(**groups[name]) if name in groups else None for name in ("from_base", "to_base")]
-        return cls(info, groups.get("adapter", {}), groups["table"], groups["profile"], *maps)
+        return cls(info, groups.get("adapter", {}), groups["table"], groups["profile"], Room(**groups["room"]), *maps)
 
 
 def clean_domain_name(text: str) -> str:

@@ -13,6 +13,7 @@ TEMPERATURE = 4.0
 KNOWN_SCORE = 0.1
 # With several labels a clip: the log odds of a class rise by this much from the average sound to its prototype.
 PRESENCE_SLOPE = 8.0
+_PRESENCE_BAR = 1.0
 PRESENT_SCORE = 0.5
 _SURELY_KNOWN = 0.3
 
@@ -55,7 +56,11 @@ class Head:
             return scores
         # Each class is judged by itself. The scores above only say whether anything known is there.
         presence = np.maximum.reduceat(logits * self._presence_gains, self._starts, 1)[:, :-1]
-        return (1 + np.tanh(presence / 2)) / 2 * np.minimum(scores.sum(1, keepdims=True) / _SURELY_KNOWN, 1)
+        return (
+            (1 + np.tanh((presence - _PRESENCE_BAR) / 2))
+            / 2
+            * np.minimum(scores.sum(1, keepdims=True) / _SURELY_KNOWN, 1)
+        )
 
     def clip_scores(self, windows: Iterable[tuple[Floats, Floats]]) -> Floats:
         """The mean of a clip's windows. Loud and confident ones count most, so a short sound is not drowned.
@@ -84,4 +89,4 @@ def cosine_cutoffs(agreements: Floats) -> tuple[Floats, Floats]:
     They follow how well its own examples agree: a doorbell is held to more than dogs are.
     """
     agreements = np.maximum(agreements, 0.4)
-    return 0.55 * agreements**2, 0.7 * agreements
+    return 0.58 * agreements**3, 0.7 * agreements

@@ -17,7 +17,7 @@ SILENCE_DB = -88.0
 # Frames count by their power raised to these: the sound, everything, and the room behind it.
 LOUDNESS_EXPONENTS = (0.6, 0.0, -0.6)
 # A covariance is pulled towards its diagonal as if by this many pieces.
-PRIOR_PIECES = 30
+PRIOR_PIECES = 100
 # Audio fits no domain where it is this many times farther than the domain's own audio mostly is.
 FIT_MARGIN = 1.25
 _EXPONENTS_PER_DECIBEL = (np.array(LOUDNESS_EXPONENTS) * np.log(10) / 10).astype(np.float32)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ LEARNED_RIDGE = 5.0
 FEW_EXAMPLES_CREDIT = 2.0
 # Stands in for the agreement of a prototype that has one example.
 LONE_AGREEMENT = 0.8
-BORROWED_EXAMPLES = 100
-CO_OCCURRENCE = 1.0
 WHITENED_SIZE = 96
 _VARIANCE_FLOOR = 1e-4
 _PER_PROTOTYPE = ("means", "counts", "credits", "agreements", "selected_means", "radii")
@@ -43,7 +41,6 @@ class PrototypeTable:
     selected_means: Floats  # [prototypes, learned], over the examples that the network gets right; for AFT
     radii: Floats  # [prototypes], root mean variance of the learned part; for AFT
     scatter: Floats  # [size, size], of examples around their prototypes, summed
-    scatter_count: Floats  # [1], its degrees of freedom
     view_covariance: Floats  # [size, size], of views around their example
     learned_variance: Floats  # [learned]
     centre: Floats  # [size]
@@ -74,7 +71,6 @@ class PrototypeTable:
                 self.radii, np.sqrt(np.add.reduceat(np.mean(offsets[:, :learned] ** 2, 1), starts) / counts)
             ),
             scatter=self.scatter + offsets.T @ offsets,
-            scatter_count=self.scatter_count + np.sum(counts - 1),
         )
         spreads = np.add.reduceat(np.vecdot(offsets, grown.solve(offsets)), starts)
         credits = FEW_EXAMPLES_CREDIT * spreads / np.maximum(counts * (counts - 1), 1) / 2
@@ -87,10 +83,6 @@ class PrototypeTable:
     def solve(self, vectors: Floats) -> Floats:
         """[n, size] times the inverse of the shrunk covariance."""
         covariance = self.covariance()
-        if self.multi_label:
-            # Any class may be there beside another, so each one's direction is noise to the rest.
-            spread = (self.means - self.centre) * np.sqrt(CO_OCCURRENCE * self.counts / self.counts.sum())[:, None]
-            covariance += spread.T @ spread
         ridge = covariance.diagonal() + _VARIANCE_FLOOR
         ridge[: len(self.learned_variance)] += LEARNED_RIDGE * self.learned_variance
         covariance[np.diag_indices_from(covariance)] += ridge * PRIOR_EXAMPLES / (PRIOR_EXAMPLES + self._free_examples)
@@ -108,15 +100,15 @@ class PrototypeTable:
         others = (examples.sum(0) - examples) / (len(examples) - 1)
         return np.vecdot(self.directions(examples), self.directions(others))
 
-    def informed_by(self, other: "PrototypeTable") -> "PrototypeTable":
-        """This table, with what `other` knows of how examples vary counted as a few of its own."""
-        count = np.minimum(other.scatter_count, BORROWED_EXAMPLES)
-        borrowed = other.scatter * (count / np.maximum(other.scatter_count, 1))
-        return replace(self, scatter=self.scatter + borrowed, scatter_count=self.scatter_count + count)
-
-    def with_prototypes_of(self, other: "PrototypeTable", rows: slice) -> "PrototypeTable":
-        grown = {name: np.concatenate((getattr(self, name), getattr(other, name)[rows])) for name in _PER_PROTOTYPE}
-        return replace(self, labels=self.labels + other.labels[rows], **grown)  # type: ignore[arg-type]
+    def with_prototypes_of(
+        self, other: "PrototypeTable", rows: list[int], shifts: Floats, credit: float
+    ) -> "PrototypeTable":
+        """This table with shifted copies of some of `other`'s prototypes. They add nothing to the covariance."""
+        added: dict[str, Any] = {name: getattr(other, name)[rows] for name in _PER_PROTOTYPE}
+        added |= {"means": added["means"] + shifts, "counts": np.ones_like(added["counts"])}
+        added["credits"] = added["credits"] + np.float32(credit)
+        grown: dict[str, Any] = {name: np.concatenate((getattr(self, name), x)) for name, x in added.items()}
+        return replace(self, labels=(*self.labels, *(other.labels[row] for row in rows)), **grown)
 
     def moved(self, matrix: Floats, offset: Floats) -> "PrototypeTable":
         """This table for a new backbone, whose learned features are `old @ matrix + offset`."""
@@ -158,7 +150,7 @@ class PrototypeTable:
 
     @property
     def _free_examples(self) -> float:
-        return max(float(self.scatter_count[0]), 1)
+        return max(float(np.sum(self.counts - 1)), 1)
 
 
 def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int, multi_label: bool) -> PrototypeTable:
@@ -180,7 +172,6 @@ def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int,
         selected_means=examples[:0, :learned],
         radii=none,
         scatter=np.zeros_like(view_covariance),
-        scatter_count=np.zeros(1, np.float32),
         view_covariance=view_covariance,
         learned_variance=variance[:learned],
         centre=examples.mean(0),

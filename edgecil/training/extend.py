@@ -18,6 +18,7 @@ from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_choice
 from edgecil.core.labels import require_room_for
 from edgecil.core.run import Run, Stage, open_run, space_of
+from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Arrays, PathLike
 from edgecil.training.aft import Aft
 from edgecil.training.batches import Batches
@@ -97,12 +98,17 @@ def extend_on(
     calibration, _ = step.batches.mels(CALIBRATION_VIEWS // 4, np.random.default_rng(recipe.seed))
     peaks = {n: run.stream(x).peaks(run.front_end, calibration, run.info.peaks[n]) for n, x in run.domains.items()}
     info = msgspec.structs.replace(run.info, stages=(*run.info.stages, stage), peaks=peaks)
-    grown, new_rows = embedded.enter(table, run.weights, step.outputs), slice(len(table.labels), None)
-    domains = {
-        name: x.with_table(x.table().with_prototypes_of(grown.moved(*x.from_base), new_rows) if x.from_base else grown)
-        for name, x in run.domains.items()
-    }
-    return replace(run, info=info, domains=domains)
+    grown = embedded.enter(table, run.weights, step.outputs)
+    rows = list(range(len(table.labels), len(table.labels) + len(stage.labels)))
+    return replace(run, info=info, domains={name: _with_rows(x, grown, rows) for name, x in run.domains.items()})
+
+
+def _with_rows(domain: Domain, base: PrototypeTable, rows: list[int]) -> Domain:
+    """The new classes were heard in the base domain. Another gets them as they should sound there."""
+    if not domain.from_base:
+        return domain.with_table(base)
+    shift, (credit,) = domain.room
+    return domain.with_table(domain.table().with_prototypes_of(base.moved(*domain.from_base), rows, shift, credit))
 
 
 class _Step:

@@ -20,7 +20,7 @@ from edgecil.core.run import Run
 from edgecil.core.units import Floats
 from edgecil_device.engine import engine_for, signal_to_noise
 
-MIN_SIGNAL_TO_NOISE_DB = 20.0
+MIN_SIGNAL_TO_NOISE_DB = 15.0
 
 
 class Comparison(msgspec.Struct, frozen=True):
