@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from edgecil.workflows.domain_protocol import compare_domains as compare_domains
     from edgecil.workflows.pictures import draw_confusion as draw_confusion
     from edgecil_device.bench import bench as bench
+    from edgecil_device.doctor import doctor as doctor
     from edgecil_device.events import Event as Event
     from edgecil_device.inspection import inspect as inspect
     from edgecil_device.model import Model as Model
@@ -35,6 +36,7 @@ _MODULES = {
     "compare_domains": "edgecil.workflows.domain_protocol",
     "draw_confusion": "edgecil.workflows.pictures",
     "bench": "edgecil_device.bench",
+    "doctor": "edgecil_device.doctor",
     "Event": "edgecil_device.events",
     "inspect": "edgecil_device.inspection",
     "Model": "edgecil_device.model",

@@ -163,7 +163,7 @@ def carry(work: Workspace) -> None:
             "backbone": (extended, new, new),
             "adapter_and_room": (adapted, heard, heard),
         }
-        row = {}
+        row: dict[str, float] = {}
         for name, (later, again, test) in cases.items():
             state, bundle = work.folder(), edgecil.export(later, work.folder())
             _teach(edgecil.load(edgecil.export(run, work.folder()), state), new)

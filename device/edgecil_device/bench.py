@@ -17,6 +17,8 @@ _WARM_UP_DECISIONS = 20
 
 
 class Speed(msgspec.Struct, frozen=True):
+    engine: str
+    threads: int
     classes: int
     hop: Seconds
     load_ms: float
@@ -43,7 +45,16 @@ def bench(
     warm_up = cpu_microseconds(stream.push, list(noise))
     back_to_back = cpu_microseconds(stream.push, list(noise) * math.ceil(2e5 / warm_up / len(noise)))
     paced = cpu_microseconds(stream.push, [noise[0]] * max(round(seconds / hop), 1), hop)
-    return Speed(len(loaded.labels), round(hop, 3), load_ms, back_to_back, paced, paced / 1e6 / hop)
+    return Speed(
+        loaded.engine,
+        loaded.threads,
+        len(loaded.labels),
+        round(hop, 3),
+        load_ms,
+        back_to_back,
+        paced,
+        paced / 1e6 / hop,
+    )
 
 
 def cpu_microseconds(decide: Callable[[Floats], object], chunks: Sequence[Floats], pause: Seconds = 0) -> float:

@@ -1,6 +1,7 @@
 """The process that holds a microphone open. It stands alone because PortAudio can hang in ways that only a kill ends.
 
 It writes one line of JSON, with the format or with an error, and then interleaved float32 samples.
+Its arguments are `list`, or `open` and perhaps a name.
 """
 
 import contextlib
@@ -18,23 +19,30 @@ OPEN_SECONDS = 10
 STALL_SECONDS = 3
 # Sound servers offer 32 channels or more, whatever the microphone has.
 MOST_REAL_CHANNELS = 16
-_LIST_HINT = "Name one with --input, or give a file or - for standard input."
 
 
-def main(name: str | None) -> None:
+def main(action: str, name: str | None = None) -> None:
     watchdog = threading.Timer(OPEN_SECONDS, _fail, ["The microphone does not answer.", "Plug it in again."])
     watchdog.start()
     try:
         import sounddevice
     except OSError as error:
         _fail(f"A microphone needs PortAudio: {error}.", "Install it, as with `sudo apt install libportaudio2`.")
+    present = [device["name"] for device in sounddevice.query_devices() if device["max_input_channels"]]
+    if not present:
+        _fail(
+            f"No microphone was found{f', and no file named {name!r}' if name else ''}.", "Plug one in, or give a file."
+        )
+    if action == "list":
+        _write_header(names=present)
+        os._exit(0)
     blocks: queue.Queue[bytes] = queue.Queue(round(BACKLOG_SECONDS / BLOCK_SECONDS))
 
     def keep(samples: Any, *_: object) -> None:
         with contextlib.suppress(queue.Full):
             blocks.put_nowait(bytes(samples))
 
-    device = _find(sounddevice, name)
+    device = _find(sounddevice, name, present)
     rate, offered = round(device["default_samplerate"]), device["max_input_channels"]
     channels = offered if offered <= MOST_REAL_CHANNELS else 2
     try:
@@ -54,14 +62,12 @@ def main(name: str | None) -> None:
     os._exit(1)
 
 
-def _find(sounddevice: Any, name: str | None) -> Any:
-    present = [repr(device["name"]) for device in sounddevice.query_devices() if device["max_input_channels"]]
+def _find(sounddevice: Any, name: str | None, present: list[str]) -> Any:
     try:
         return sounddevice.query_devices(int(name) if name and name.isdecimal() else name, "input")
     except (ValueError, sounddevice.PortAudioError):
         wanted = "no default microphone" if name is None else f"no file and no single microphone named {name!r}"
-        found = f"The microphones are {', '.join(present)}." if present else "No microphone was found."
-        _fail(f"There is {wanted}. {found}", _LIST_HINT if present else "Plug one in, or give a file with --input.")
+        _fail(f"There is {wanted}. The microphones are {', '.join(map(repr, present))}.", "Name one with --input.")
 
 
 def _write_header(**fields: object) -> None:
@@ -74,4 +80,4 @@ def _fail(error: str, hint: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) > 1 else None)
+    main(*sys.argv[1:])

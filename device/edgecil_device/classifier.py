@@ -16,7 +16,7 @@ from edgecil.core.head import label_of
 from edgecil.core.metrics import entropy
 from edgecil.core.run import Run
 from edgecil.core.units import Audio, Floats, Seconds
-from edgecil_device.engine import engine_for, require_self_test
+from edgecil_device.engine import Engine, require_self_test
 from edgecil_device.memory import Memory
 from edgecil_device.routing import route_clips
 from edgecil_device.snapshot import Snapshot
@@ -36,9 +36,9 @@ class Classification(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Classifier:
-    def __init__(self, model: Bundle | Run, memory: Memory) -> None:
+    def __init__(self, model: Bundle | Run, memory: Memory, engine: Engine) -> None:
         self.front_end, self.graph, self.memory = model.front_end, model.info.graph, memory
-        self.engine = engine_for(model)
+        self.engine = engine
         # A domain's name or a rule. None follows the state.
         self.choice: str | None = None
         self._tested: set[str] = set()

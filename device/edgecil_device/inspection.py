@@ -17,6 +17,7 @@ class StageSummary(msgspec.Struct, frozen=True):
 
 class Summary(msgspec.Struct, frozen=True):
     kind: str
+    formats: list[str]
     backbone: str
     width: float
     weights: int
@@ -40,6 +41,7 @@ def inspect(model: ModelLike, state: PathLike | None = None) -> Summary:
     graph, settings = source.info.graph, source.front_end.settings
     return Summary(
         "bundle" if isinstance(source, Bundle) else "run",
+        list(source.backbones) if isinstance(source, Bundle) else [],
         shape.backbone,
         shape.width,
         graph.weight_count,

@@ -18,6 +18,7 @@ from edgecil.core.update import open_update
 from edgecil_device import events, takes, teaching
 from edgecil_device.changes import Examples, Forget, Rename
 from edgecil_device.classifier import Classification, Classifier
+from edgecil_device.engine import choose_engine, default_threads, engine_for
 from edgecil_device.evaluation import Evaluation, evaluate_results
 from edgecil_device.events import Event, EventRules, PerClass
 from edgecil_device.listening import Listener
@@ -34,14 +35,26 @@ ModelLike: TypeAlias = Bundle | Run | PathLike
 logger = logging.getLogger("edgecil")
 
 
-def load(model: ModelLike, state: PathLike | None = None, *, domain: str | None = None) -> "Model":
+def open_model(model: ModelLike) -> Bundle | Run:
+    if isinstance(model, Bundle | Run):
+        return model
+    return open_run(model) if storage.kind_of(model) == "run" else open_bundle(model)
+
+
+def load(
+    model: ModelLike,
+    state: PathLike | None = None,
+    *,
+    domain: str | None = None,
+    engine: str | None = None,
+    threads: int | None = None,
+) -> "Model":
     """Opens a bundle, which runs in int8, or a run, which runs in float.
 
     What it learns is kept in the folder `state`, by default the user's data folder. For `domain`, see `set_domain`.
+    `engine` is "tflite" or "onnx", by default the faster one that is installed.
     """
-    if not isinstance(model, Bundle | Run):
-        model = open_run(model) if storage.kind_of(model) == "run" else open_bundle(model)
-    loaded = Model(model, state)
+    loaded = Model(open_model(model), state, engine, threads)
     loaded.set_domain(domain)
     return loaded
 
@@ -56,13 +69,14 @@ def evaluate(
 class Model:
     """Its methods may be called from several threads. A `rate` is that of an array, by default the model's."""
 
-    def __init__(self, source: Bundle | Run, state: PathLike | None) -> None:
-        self.source = source
+    def __init__(self, source: Bundle | Run, state: PathLike | None, engine: str | None, threads: int | None) -> None:
+        self.source, self.engine = source, choose_engine(source, engine)
+        self.threads = default_threads(source.info.graph) if threads is None else threads
         self.sample_rate = source.front_end.settings.sample_rate
         self.multi_label = source.multi_label
         self._state = State(state, source)
         self._memory = Memory(source, self._state)
-        self._classifier = Classifier(source, self._memory)
+        self._classifier = Classifier(source, self._memory, engine_for(source, engine, threads))
 
     def __enter__(self) -> Self:
         return self

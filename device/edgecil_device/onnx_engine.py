@@ -15,27 +15,28 @@ from edgecil.core.units import Arrays, Floats
 class OnnxEngine:
     """A small backbone has a session for each domain. A large one has one, which takes the adapter as inputs."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        self._info, self._file, self._threads = bundle.info, bundle.backbones["onnx"](), threads
         # With the values that each one borrows, which must outlive it.
         self._sessions: dict[str, tuple[onnxruntime.InferenceSession, list[Any]]] = {}
 
     def stream(self, domain: Domain) -> "OnnxStream":
         adapter = {name: array for name, array in domain.adapter.items() if name != SELF_TEST}
-        key, constants = ("", {}) if self._bundle.info.graph.is_large else (domain.info.space, adapter)
+        key, constants = ("", {}) if self._info.graph.is_large else (domain.info.space, adapter)
         if key not in self._sessions:
             self._sessions[key] = self._open(constants)
-        return OnnxStream(*self._sessions[key], self._bundle.info, adapter)
+        return OnnxStream(*self._sessions[key], self._info, adapter)
 
     def _open(self, constants: Arrays) -> tuple[onnxruntime.InferenceSession, list[Any]]:
         options = onnxruntime.SessionOptions()
-        # A step is over before a second thread would wake.
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = self._threads
+        # Idle threads would otherwise keep their cores busy between decisions.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in constants.values()]
         for name, value in zip(constants, values, strict=True):
             options.add_initializer(name, value)
-        return onnxruntime.InferenceSession(self._bundle.onnx, options, ["CPUExecutionProvider"]), values
+        return onnxruntime.InferenceSession(self._file, options, ["CPUExecutionProvider"]), values
 
 
 class OnnxStream:

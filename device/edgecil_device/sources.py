@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -44,10 +44,26 @@ def _names_a_microphone(text: str) -> bool:
     return text != "-" and not os.path.lexists(text) and not is_audio(text)
 
 
+def list_microphones() -> list[str]:
+    with _capture("list") as (header, _):
+        return header["names"]
+
+
 @contextmanager
 def _microphone(name: str | None, model_rate: int) -> Iterator[Source]:
+    with _capture("open", *([name] if name else [])) as (header, pipe):
+
+        def chunks() -> Iterator[Floats]:
+            yield from _read_pcm(pipe, np.float32, header["channels"])
+            raise AudioError(f"The microphone {header['name']!r} stopped giving audio.", "Plug it in again.")
+
+        yield Source(f"{header['name']} at {header['rate']} Hz", resample(chunks(), header["rate"], model_rate))
+
+
+@contextmanager
+def _capture(*arguments: str) -> Iterator[tuple[dict[str, Any], IO[bytes]]]:
     # -P keeps this package's other modules off the path. Its own session keeps Ctrl-C for us to handle.
-    command = [sys.executable, "-P", str(Path(__file__).with_name("capture.py")), *([name] if name else [])]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("capture.py")), *arguments]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
     ) as process:
@@ -56,12 +72,7 @@ def _microphone(name: str | None, model_rate: int) -> Iterator[Source]:
             header = json.loads(pipe.readline() or '{"error": "PortAudio crashed.", "hint": "Check the sound setup."}')
             if "error" in header:
                 raise EdgecilError(header["error"], header["hint"])
-
-            def chunks() -> Iterator[Floats]:
-                yield from _read_pcm(pipe, np.float32, header["channels"])
-                raise AudioError(f"The microphone {header['name']!r} stopped giving audio.", "Plug it in again.")
-
-            yield Source(f"{header['name']} at {header['rate']} Hz", resample(chunks(), header["rate"], model_rate))
+            yield header, pipe
         finally:
             process.kill()
 

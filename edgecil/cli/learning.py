@@ -45,9 +45,9 @@ def teach(
 @click.argument("label", required=False)
 @click.option("--event", type=int, help="Its number, as `listen` and `events` print it.  [default: the last]")
 @options.device
-def correct(label: str | None, event: int | None, model: str, state: str | None, as_json: bool) -> None:
+def correct(label: str | None, event: int | None, as_json: bool, **model: Any) -> None:
     """Say what an event really was. With no LABEL it was a false alarm."""
-    _show_taught(edgecil.load(model, state).correct(event, label), as_json)
+    _show_taught(edgecil.load(**model).correct(event, label), as_json)
 
 
 def _show_taught(taught: "Taught", as_json: bool) -> None:
@@ -60,9 +60,9 @@ def _show_taught(taught: "Taught", as_json: bool) -> None:
 
 @click.command()
 @options.device
-def events(model: str, state: str | None, as_json: bool) -> None:
+def events(as_json: bool, **model: Any) -> None:
     """List the latest events, which can be corrected."""
-    for event in edgecil.load(model, state).events():
+    for event in edgecil.load(**model).events():
         time = datetime.fromtimestamp(event.time).astimezone().isoformat(timespec="seconds")
         fields = {"id": event.id, "label": event.label, "score": event.score, "time": time}
         show(fields, f"{event.id:6}  {time}  {event.label} {event.score:.2f}", as_json)
@@ -72,11 +72,11 @@ def events(model: str, state: str | None, as_json: bool) -> None:
 @click.argument("label", required=False)
 @click.option("--background", is_flag=True, help="Forget what was taught as background.")
 @options.device
-def forget(label: str | None, background: bool, model: str, state: str | None, as_json: bool) -> None:
+def forget(label: str | None, background: bool, as_json: bool, **model: Any) -> None:
     """Remove what a label was taught. A built-in class that was taught nothing is ignored from now on."""
     if background == (label is not None):
         raise click.UsageError("Give a LABEL or --background.")
-    loaded = edgecil.load(model, state)
+    loaded = edgecil.load(**model)
     if label is None:
         loaded.forget_background()
     else:
@@ -89,17 +89,17 @@ def forget(label: str | None, background: bool, model: str, state: str | None, a
 @click.argument("label")
 @click.argument("new_label")
 @options.device
-def rename(label: str, new_label: str, model: str, state: str | None, as_json: bool) -> None:
+def rename(label: str, new_label: str, as_json: bool, **model: Any) -> None:
     """Give a class another name."""
-    edgecil.load(model, state).rename(label, new_label)
+    edgecil.load(**model).rename(label, new_label)
     show({"label": label, "new_label": new_label}, f"{label} is now {new_label}.", as_json)
 
 
 @click.command()
 @options.device
-def undo(model: str, state: str | None, as_json: bool) -> None:
+def undo(as_json: bool, **model: Any) -> None:
     """Take back the last teaching, correction, load, rename or forget."""
-    change = edgecil.load(model, state).undo()
+    change = edgecil.load(**model).undo()
     show({"undid": change}, f"Undid {change}.", as_json)
 
 
@@ -107,36 +107,36 @@ def undo(model: str, state: str | None, as_json: bool) -> None:
 @click.argument("labels", nargs=-1)
 @click.option("-o", "--out", required=True, metavar="FILE")
 @options.device
-def save(labels: tuple[str, ...], out: str, model: str, state: str | None, as_json: bool) -> None:
+def save(labels: tuple[str, ...], out: str, as_json: bool, **model: Any) -> None:
     """Write taught classes to a file for another device. With no LABELS, all that was taught."""
-    edgecil.load(model, state).save_taught(out, labels)
+    edgecil.load(**model).save_taught(out, labels)
     show({"file": out}, f"Wrote {out}.", as_json)
 
 
 @click.command()
 @click.argument("file")
 @options.device
-def load(file: str, model: str, state: str | None, as_json: bool) -> None:
+def load(file: str, as_json: bool, **model: Any) -> None:
     """Add the classes that `save` wrote on another device."""
-    labels = edgecil.load(model, state).load_taught(file)
+    labels = edgecil.load(**model).load_taught(file)
     show({"labels": labels}, f"Learned {', '.join(label or 'what to ignore' for label in labels)}.", as_json)
 
 
 @click.command()
 @click.argument("file")
 @options.device
-def install(file: str, model: str, state: str | None, as_json: bool) -> None:
+def install(file: str, as_json: bool, **model: Any) -> None:
     """Add the adapter that `export --domain` wrote. A running `listen` takes it up."""
-    name = edgecil.load(model, state).install(file)
+    name = edgecil.load(**model).install(file)
     show({"domain": name}, f"Installed the domain {name}.", as_json)
 
 
 @click.command()
 @click.argument("name", required=False, metavar="[NAME|auto]")
 @options.device
-def domain(name: str | None, model: str, state: str | None, as_json: bool) -> None:
+def domain(name: str | None, as_json: bool, **model: Any) -> None:
     """Show or set this device's domain. A running `listen` follows, unless it was given --domain."""
-    loaded = edgecil.load(model, state)
+    loaded = edgecil.load(**model)
     if name is not None:
         loaded.set_domain(name, remember=True)
     text = f"The domain is {loaded.domain}. There are: {', '.join(loaded.domains)}."

@@ -24,7 +24,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def take_model(options: dict[str, Any]) -> dict[str, Any]:
     """Removes and returns the options that `edgecil.load` takes."""
-    return {name: options.pop(name) for name in ("model", "state", "domain") if name in options}
+    return {name: options.pop(name) for name in ("model", "state", "domain", "engine", "threads") if name in options}
 
 
 def comma_list(convert: Callable[[str], Any]) -> Callable[[Any, Any, str | None], list[Any] | None]:
@@ -58,7 +58,13 @@ state = click.option("--state", metavar="DIR", help="Where teaching is kept.  [d
 _model = click.option(
     "-m", "--model", envvar="EDGECIL_MODEL", show_envvar=True, required=True, help="A bundle or a run."
 )
-device = together(_model, state, as_json)
+device = together(
+    _model,
+    state,
+    click.option("--engine", metavar="tflite|onnx", help="[default: the faster one that is installed]"),
+    click.option("--threads", type=int, help="[default: 1, or half the cores for a large backbone]"),
+    as_json,
+)
 running = together(
     click.option("--domain", metavar="NAME|auto", help="A room or microphone.  [default: as `edgecil domain` set it]"),
     device,

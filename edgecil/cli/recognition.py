@@ -109,6 +109,7 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
     summary = edgecil.inspect(chosen, state)
     lines = [
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
+        f"formats: {', '.join(summary.formats) or 'float'}",
         f"audio: {summary.sample_rate} Hz, a window of {summary.window:g} s",
         f"embedding space: {summary.space}",
         f"domains: {', '.join(summary.domains)}",
@@ -132,11 +133,26 @@ def bench(as_json: bool, **settings: Any) -> None:
     """Time a model on this machine, from samples to scores."""
     speed = edgecil.bench(**options.given(settings))
     lines = [
-        f"{speed.classes} classes, a decision every {speed.hop:g} s, loaded in {speed.load_ms:.0f} ms",
+        f"{speed.engine}, {speed.classes} classes, a decision every {speed.hop:g} s, loaded in {speed.load_ms:.0f} ms",
         f"back to back: {speed.decision_us:.0f} µs of CPU for each decision",
         f"in real time: {speed.paced_decision_us:.0f} µs, or {speed.cpu_share:.2%} of one core",
     ]
     show(speed, "\n".join(lines), as_json)
 
 
-COMMANDS = (classify, listen, evaluate, inspect, bench)
+@click.command()
+@click.option("-m", "--model", envvar="EDGECIL_MODEL", help="A bundle to try.")
+@click.option("-i", "--input", help="One microphone's name.  [default: all]")
+@options.state
+@options.as_json
+def doctor(as_json: bool, **settings: Any) -> None:
+    """Check the system, the engines, the speed and the microphones."""
+    failed = False
+    for check in edgecil.doctor(**settings):
+        mark = {True: "ok", False: "FAILED", None: "note"}[check.passed]
+        show(check, f"{mark:7}{check.name}: {check.found} {check.hint}".rstrip(), as_json)
+        failed |= check.passed is False
+    sys.exit(int(failed))
+
+
+COMMANDS = (classify, listen, evaluate, inspect, bench, doctor)

@@ -89,6 +89,7 @@ def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) 
 @click.command()
 @click.argument("run")
 @click.option("-o", "--out", required=True, metavar="DIR|FILE")
+@click.option("--format", "formats", callback=options.comma_list(str), help="[default: onnx,tflite]")
 @click.option("--domain", metavar="NAME", help="Write only this domain, as an update file.")
 @click.option("--data", help="Other audio to calibrate and verify on.  [default: the run's own]")
 @options.folds
@@ -97,10 +98,10 @@ def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) 
 def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
     """Make the int8 bundle that a device runs, and verify it."""
     result = edgecil.export(run, out, progress=True, **options.given(settings))
-    heading = ("domain", "clips", "float accuracy", "int8 accuracy", "float ms", "int8 ms", "signal to noise")
+    heading = ("domain", "engine", "clips", "float accuracy", "int8 accuracy", "float ms", "int8 ms", "signal to noise")
     rows = [
         (
-            *(x.domain, x.clips, percent(x.float_accuracy), percent(x.int8_accuracy)),
+            *(x.domain, x.engine, x.clips, percent(x.float_accuracy), percent(x.int8_accuracy)),
             *(f"{x.float_ms_per_clip:.2f}", f"{x.int8_ms_per_clip:.2f}", f"{x.signal_to_noise_db:.0f} dB"),
         )
         for x in result.comparisons

@@ -1,5 +1,6 @@
 """A bundle: what goes to the device."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -8,9 +9,11 @@ from edgecil.core.graph import Graph
 from edgecil.core.parts import Parts, read_parts
 from edgecil.core.units import PathLike
 
-# The int8 file takes graph.INPUT and the contexts. It gives OUTPUT, and each context's update under its name + NEXT.
-OUTPUT, NEXT = "taps", "_next"
-# An adapter holds the file's scales and biases under their names there, and under this one the self-test's output.
+FORMATS = ("onnx", "tflite")
+# An int8 file takes graph.INPUT and gives OUTPUT. It also takes the contexts, and gives each one's update under its
+# name + NEXT. ONNX has a context for each convolution, and TFLite has them all in STATE.
+OUTPUT, NEXT, STATE = "taps", "_next", "state"
+# An adapter holds the scales and biases, under their names in the ONNX file, and the self-test's output under this.
 SELF_TEST = "self_test"
 
 
@@ -18,20 +21,22 @@ class BundleInfo(msgspec.Struct, frozen=True):
     backbone: str
     width: float
     graph: Graph
-    # For each context that the int8 file takes, the byte that stands for zero.
+    # For each context that the ONNX file takes, the byte that stands for zero.
     context_zeros: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Bundle(Parts):
     info: BundleInfo
-    onnx: bytes
+    # For each format, what reads the int8 file. An engine needs only its own.
+    backbones: Mapping[str, Callable[[], bytes]]
 
     def save(self, folder: PathLike) -> int:
         """Returns the size in bytes."""
-        return self._write(folder, "bundle", self.info, {"backbone.onnx": self.onnx})
+        return self._write(folder, "bundle", self.info, {f"backbone.{x}": read() for x, read in self.backbones.items()})
 
 
 def open_bundle(folder: PathLike) -> Bundle:
     (front_end, domains, former), info, files = read_parts(folder, "bundle", BundleInfo)
-    return Bundle(front_end, domains, former, info, files["backbone.onnx"])
+    backbones = {name: files[f"backbone.{name}"] for name in FORMATS if f"backbone.{name}" in files}
+    return Bundle(front_end, domains, former, info, backbones)

@@ -94,6 +94,10 @@ class Graph(msgspec.Struct, frozen=True):
         """An upper bound on the steps that one output depends on."""
         return sum((conv.kernel - 1) * self.period(conv.source) for conv in self.convolutions) // self.stride + 1
 
+    @property
+    def context_size(self) -> int:
+        return sum(math.prod(self.context_shape(conv)) for conv in self.convolutions if conv.context > 0)
+
     def kernel_shape(self, conv: Conv) -> tuple[int, int, int, int]:
         return conv.channels, self.channels(conv.source), conv.kernel, conv.band_kernel
 

@@ -47,10 +47,12 @@ class Parts:
         return storage.write_folder(folder, kind, manifest, files)
 
 
-def read_parts(folder: PathLike, kind: storage.Kind, info_type: type[Info]) -> tuple[list[Any], Info, dict[str, bytes]]:
+def read_parts(folder: PathLike, kind: storage.Kind, info_type: type[Info]) -> tuple[list[Any], Info, storage.Readers]:
     """The fields of `Parts`, the info, and the files."""
     manifest, files = storage.read_folder(folder, kind, _Manifest[info_type])  # type: ignore[valid-type]
-    front_end = FrontEnd(manifest.front_end, **storage.unpack(files["front_end.safetensors"]))
-    domains = {x.name: Domain.unpack(x, files.pop(f"domain{i}.safetensors")) for i, x in enumerate(manifest.domains)}
-    former = {space: FeatureMap(**x) for space, x in storage.unpack_groups(files["former_spaces.safetensors"]).items()}
+    front_end = FrontEnd(manifest.front_end, **storage.unpack(files["front_end.safetensors"]()))
+    domains = {x.name: Domain.unpack(x, files[f"domain{i}.safetensors"]()) for i, x in enumerate(manifest.domains)}
+    former = {
+        space: FeatureMap(**x) for space, x in storage.unpack_groups(files["former_spaces.safetensors"]()).items()
+    }
     return [front_end, domains, former], manifest.info, files

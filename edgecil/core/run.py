@@ -97,7 +97,7 @@ def open_run(run: "Run | PathLike") -> Run:
     if isinstance(run, Run):
         return run
     (front_end, domains, former), info, files = read_parts(run, "run", RunInfo)
-    weights, importance = (storage.unpack(files[f"{name}.safetensors"]) for name in ("weights", "importance"))
+    weights, importance = (storage.unpack(files[f"{name}.safetensors"]()) for name in ("weights", "importance"))
     return Run(front_end, domains, former, info, weights, importance)
 
 

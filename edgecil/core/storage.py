@@ -8,6 +8,9 @@ import hashlib
 import os
 import re
 import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -19,12 +22,13 @@ from edgecil.core.errors import EdgecilError
 from edgecil.core.units import Arrays, PathLike
 
 Kind: TypeAlias = Literal["run", "bundle"]
+Readers: TypeAlias = Mapping[str, Callable[[], bytes]]
 Content = TypeVar("Content")
 
 FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 100_000_000
 _KINDS: tuple[Kind, ...] = ("run", "bundle")
-_STORED_NAME = re.compile(r"[a-z_0-9]+-[0-9a-f]{12}\.(safetensors|onnx)")
+_STORED_NAME = re.compile(r"[a-z_0-9]+-[0-9a-f]{12}\.(safetensors|onnx|tflite)")
 
 
 class _Versioned(msgspec.Struct):
@@ -92,17 +96,17 @@ def prepare_folder(folder: PathLike, kind: Kind) -> Path:
 
 def write_file(path: Path, data: bytes) -> None:
     """Replaces `path` in one step, durably."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with unfinished.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        unfinished.replace(path)
     except OSError as error:
         raise EdgecilError(f"Cannot write {path}: {error.strerror}.", "Check the folder and the free space.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
 
 
 def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: dict[str, bytes]) -> int:
@@ -122,23 +126,22 @@ def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: d
     return sum((root / name).stat().st_size for name in (f"{kind}.json", *hashes))
 
 
-def read_folder(folder: PathLike, kind: Kind, content_type: type[Content]) -> tuple[Content, dict[str, bytes]]:
-    """The content and the files, under the names that they were written with. Every hash is checked."""
+def read_folder(folder: PathLike, kind: Kind, content_type: type[Content]) -> tuple[Content, Readers]:
+    """The content, and for each name that a file was written with, what reads it. Every hash is checked."""
     if (present := kind_of(folder)) != kind:
         found = f"{folder} holds a {present}, not a {kind}." if present else f"There is no {kind} at {folder}."
         raise EdgecilError(found, f"Give a folder made by `edgecil {'train' if kind == 'run' else 'export'}`.")
-    try:
-        text = Path(folder, f"{kind}.json").read_bytes()
-        require_version(msgspec.json.decode(text, type=_Versioned).version, f"The {kind} at {folder}")
+    root, subject = Path(folder).absolute(), f"The {kind} at {folder}"
+    with _damage_to(subject):
+        text = (root / f"{kind}.json").read_bytes()
+        require_version(msgspec.json.decode(text, type=_Versioned).version, subject)
         manifest = msgspec.json.decode(text, type=_Manifest)
         if manifest.sha256 != manifest.checksum():
             raise ValueError(f"{kind}.json does not match its checksum")
-        files = dict(_read_file(Path(folder), name, sha256) for name, sha256 in manifest.files.items())
-        return msgspec.convert(manifest.content, content_type), files
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise EdgecilError(
-            f"The {kind} at {folder} is damaged: {error}.", "Copy it again, or make it again."
-        ) from error
+        for name, sha256 in manifest.files.items():
+            _check_file(root, name, sha256)
+        readers = {re.sub("-[0-9a-f]+", "", name): partial(_read, root / name, subject) for name in manifest.files}
+        return msgspec.convert(manifest.content, content_type), readers
 
 
 def write_record(path: PathLike, format_name: str, content: msgspec.Struct) -> int:
@@ -175,12 +178,24 @@ def require_version(version: int, subject: str) -> None:
         )
 
 
-def _read_file(folder: Path, name: str, sha256: str) -> tuple[str, bytes]:
+@contextmanager
+def _damage_to(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise EdgecilError(f"{subject} is damaged: {error}.", "Copy it again, or make it again.") from error
+
+
+def _check_file(folder: Path, name: str, sha256: str) -> None:
     if not _STORED_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not a name that edgecil writes")
     if not (folder / name).is_file():
         raise ValueError(f"{name} is missing")
-    data = (folder / name).read_bytes()
-    if digest(data) != sha256:
-        raise ValueError(f"{name} does not match its checksum")
-    return name.partition("-")[0] + Path(name).suffix, data
+    with (folder / name).open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise ValueError(f"{name} does not match its checksum")
+
+
+def _read(path: Path, subject: str) -> bytes:
+    with _damage_to(subject):
+        return path.read_bytes()

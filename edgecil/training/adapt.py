@@ -78,7 +78,7 @@ def adapt_on(
     plan = BN_STATISTICS if unlabelled or len(labels) < 2 else ADIL
     weights = fit_domain(run, run.weights, batches, labels, plan, settings, progress)
     base, embedder = run.embedder(), Embedder(run.front_end, FloatStream(graph, weights))
-    from_base, to_base = fit_maps(base, embedder, batches)
+    from_base, to_base = fit_maps(run, weights, batches)
 
     if unlabelled:
         table, room = _recentred(run.table, embedder, batches)

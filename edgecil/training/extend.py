@@ -129,7 +129,7 @@ class _Step:
         """Adapters fit the old backbone only, so the new run has none."""
         method, loop = self._train(method_type, settings, progress)
         old, new = self.run, replace(self.run, weights=method.network.arrays())
-        measured, _ = fit_maps(old.embedder(), new.embedder(), self.batches)
+        measured, _ = fit_maps(old, new.weights, self.batches)
         table = old.table.moved(*method.feature_map(measured))
         to_old_base = old.former_spaces | {x.info.space: x.to_base for x in old.domains.values() if x.to_base}
         stages = tuple(stage for stage in old.info.stages if stage.domain == BASE)

@@ -1,29 +1,28 @@
 """Measures how embeddings move when the backbone changes, so that what a device was taught can follow."""
 
-from collections.abc import Iterator
-
 import numpy as np
+import torch
 
 from edgecil.core.domain import FeatureMap
-from edgecil.core.embedding import Embedder
-from edgecil.core.units import Floats
+from edgecil.core.run import Run
+from edgecil.core.units import Arrays
 from edgecil.training.batches import Batches
+from edgecil.training.loop import best_device, seeded
+from edgecil.training.network import Network
 
 # Several for each number in a row of the map.
 VIEWS_PER_FEATURE = 4
-_BATCH = 64
 
 
-def fit_maps(old: Embedder, new: Embedder, batches: Batches) -> tuple[FeatureMap, FeatureMap]:
-    """From the old space to the new, and back."""
-    size = old.learned_size
-    pairs = np.array(
-        [[x.embed_crop(view)[:size] for x in (old, new)] for view in _views(batches, VIEWS_PER_FEATURE * size)]
-    )
-    return FeatureMap.fit(pairs[:, 0], pairs[:, 1]), FeatureMap.fit(pairs[:, 1], pairs[:, 0])
-
-
-def _views(batches: Batches, count: int) -> Iterator[Floats]:
-    rng = np.random.default_rng(0)
-    for _ in range(0, count, _BATCH):
-        yield from batches.mels(_BATCH, rng)[0]
+@torch.no_grad()
+def fit_maps(run: Run, new_weights: Arrays, batches: Batches) -> tuple[FeatureMap, FeatureMap]:
+    """From the run's base space to that of `new_weights`, and back."""
+    device, rng, size = best_device(), np.random.default_rng(0), run.info.recipe.batch_size
+    with seeded(0):
+        networks = [Network.of(run.info.graph, run.front_end, x).to(device).eval() for x in (run.weights, new_weights)]
+    pairs = []
+    for _ in range(0, VIEWS_PER_FEATURE * networks[0].classifier.in_features, size):
+        features = batches.draw(size, rng, run.front_end)[0].to(device)
+        pairs.append([network.embed(features).cpu().numpy() for network in networks])
+    old, new = np.concatenate(pairs, 1)
+    return FeatureMap.fit(old, new), FeatureMap.fit(new, old)

@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ import numpy as np
 
 from edgecil.core import storage
 from edgecil.core.augment import Augmenter
-from edgecil.core.bundle import SELF_TEST, Bundle, BundleInfo
+from edgecil.core.bundle import FORMATS, SELF_TEST, Bundle, BundleInfo
 from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip, Data, find_clips
 from edgecil.core.domain import BASE
@@ -22,10 +23,12 @@ from edgecil.core.update import Update
 from edgecil_device.engine import engine_for, self_test_output
 from edgecil_export.onnx_writer import write_onnx
 from edgecil_export.quantize import quantize_adapter, quantize_kernels, zero_points
+from edgecil_export.tflite_writer import write_tflite
 from edgecil_export.verify import Comparison, compare, require_agreement
 
 MAX_CLIPS = 400
 DEFAULT_MAX_LOSS = 2.0
+_WRITERS = {"onnx": write_onnx, "tflite": write_tflite}
 
 
 class Export(msgspec.Struct, frozen=True):
@@ -45,6 +48,7 @@ def export(
     run: Run | PathLike,
     out: PathLike,
     *,
+    formats: Collection[str] = FORMATS,
     domain: str | None = None,
     data: Data | None = None,
     folds: Collection[int] | None = None,
@@ -56,6 +60,8 @@ def export(
     It verifies on `data`, by default the run's own, and fails if int8 is more than `max_loss` points less accurate.
     """
     require_range("loss allowed", max_loss, 0, 100)
+    for name in formats or [""]:
+        require_choice("format", name, FORMATS)
     run = open_run(run)
     if domain is None:
         storage.require_room_in(out, "bundle")
@@ -64,19 +70,19 @@ def export(
     else:
         require_choice("adapter", domain, [name for name in run.domains if name != BASE])
     corpora = _corpora(run, [domain] if domain else list(run.domains), data, folds, progress)
-    bundle = build_bundle(
-        run, {} if data is None else {x: _peaks_with(run, x, corpus) for x, corpus in corpora.items()}
-    )
+    peaks = {} if data is None else {x: _peaks_with(run, x, corpus) for x, corpus in corpora.items()}
+    bundle = build_bundle(run, peaks, formats)
     comparisons = compare(run, bundle, corpora, progress)
     for comparison in comparisons:
         require_agreement(comparison, max_loss)
     exported = bundle.domains[domain or BASE]
     written = Update(run.space, exported.info, exported.pack()).save(out) if domain else bundle.save(out)
+    backbone_bytes = max(len(read()) for read in bundle.backbones.values())
     adapter_bytes = sum(array.nbytes for name, array in exported.adapter.items() if name != SELF_TEST)
-    return Export(str(out), 4 * run.info.graph.weight_count, len(bundle.onnx), adapter_bytes, written, comparisons)
+    return Export(str(out), 4 * run.info.graph.weight_count, backbone_bytes, adapter_bytes, written, comparisons)
 
 
-def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}) -> Bundle:
+def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}, formats: Collection[str] = FORMATS) -> Bundle:
     """`peaks` replaces the run's own, for the domains that it names."""
     graph, recipe, peaks = run.info.graph, run.info.recipe, {**run.info.peaks, **peaks}
     kernels, zeros = quantize_kernels(graph, run.weights), zero_points(graph)
@@ -85,8 +91,10 @@ def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}) -> Bundle
         for name, domain in run.domains.items()
     }
     context_zeros = {conv.name: zeros[conv.source] for conv in graph.convolutions if conv.context > 0}
+    adapter = dict(domains[BASE].adapter)
+    backbones = {name: cache(partial(_WRITERS[name], graph, kernels, adapter)) for name in FORMATS if name in formats}
     info = BundleInfo(recipe.backbone, recipe.width, graph, context_zeros)
-    bundle = Bundle(run.front_end, domains, run.former_spaces, info, write_onnx(graph, kernels, domains[BASE].adapter))
+    bundle = Bundle(run.front_end, domains, run.former_spaces, info, backbones)
     engine = engine_for(bundle)
     for domain in domains.values():
         domain.adapter[SELF_TEST] = self_test_output(engine.stream(domain))

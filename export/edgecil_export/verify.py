@@ -25,6 +25,7 @@ MIN_SIGNAL_TO_NOISE_DB = 15.0
 
 class Comparison(msgspec.Struct, frozen=True):
     domain: str
+    engine: str
     clips: int
     # By the top score, or lwlrap with several labels a clip. None where no clip is of a known class.
     float_accuracy: float | None
@@ -43,13 +44,16 @@ class _Pass(NamedTuple):
 
 
 def compare(run: Run, bundle: Bundle, corpora: Mapping[str, Corpus], progress: bool) -> list[Comparison]:
-    engine, comparisons = engine_for(bundle), []
-    for name, corpus in corpora.items():
-        head, domain = Head(run.domains[name].table()), bundle.domains[name]
-        embedders = run.embedder(name), Embedder(bundle.front_end, engine.stream(domain))
-        exact, int8 = (_run_through(embedder, head, corpus, progress) for embedder in embedders)
-        decibels, times = signal_to_noise(exact.learned, int8.learned), (exact.ms_per_clip, int8.ms_per_clip)
-        comparisons.append(Comparison(name, len(corpus.clips), exact.accuracy, int8.accuracy, decibels, *times))
+    """For each domain in `corpora`, and each of the bundle's formats."""
+    engines, comparisons = {name: engine_for(bundle, name) for name in bundle.backbones}, []
+    for domain, corpus in corpora.items():
+        head = Head(run.domains[domain].table())
+        exact = _run_through(run.embedder(domain), head, corpus, progress)
+        for name, engine in engines.items():
+            int8 = _run_through(Embedder(run.front_end, engine.stream(bundle.domains[domain])), head, corpus, progress)
+            accuracies, times = (exact.accuracy, int8.accuracy), (exact.ms_per_clip, int8.ms_per_clip)
+            decibels = signal_to_noise(exact.learned, int8.learned)
+            comparisons.append(Comparison(domain, name, len(corpus.clips), *accuracies, decibels, *times))
     return comparisons
 
 
@@ -65,7 +69,7 @@ def require_agreement(found: Comparison, max_loss: float) -> None:
     else:
         return
     raise EdgecilError(
-        f"int8 has lost too much in the domain {found.domain!r}: {cause}.",
+        f"int8 has lost too much in {found.engine}, in the domain {found.domain!r}: {cause}.",
         "Nothing was written. Calibrate on more typical audio with --data, or train again.",
     )
 

@@ -1,0 +1,129 @@
+"""Checks that this machine can run a model on a microphone. Each failure says what to do."""
+
+import os
+import platform
+import signal
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from edgecil.core.bundle import Bundle
+from edgecil.core.errors import EdgecilError
+from edgecil.core.units import Floats, PathLike
+from edgecil_device.bench import bench
+from edgecil_device.engine import ENGINES, is_installed
+from edgecil_device.model import open_model
+from edgecil_device.sources import list_microphones, open_source
+
+_RATE, _SAMPLES = 16_000, 12_000
+DEAD_DB = -90
+MOST_CLIPPED = 0.001
+# Leaves room for teaching, and for a processor that slows when it is hot.
+MOST_CPU_SHARE = 0.7
+_SELF_TEST_SECONDS = 120
+_SELF_TEST = """import sys, edgecil
+try:
+    edgecil.load(sys.argv[1], sys.argv[2] or None, engine=sys.argv[3]).stream()
+except edgecil.EdgecilError as error:
+    sys.exit(str(error))"""
+
+
+class Check(msgspec.Struct, frozen=True):
+    name: str
+    # None where it was not tried, or where failing does no harm.
+    passed: bool | None
+    found: str
+    hint: str = ""
+
+
+def doctor(model: PathLike | None = None, state: PathLike | None = None, input: str | None = None) -> Iterator[Check]:
+    """Tries every microphone, or only `input`."""
+    yield _system()
+    if model is None:
+        yield Check("model", None, "None was named.", "Pass --model to test the engines and the speed.")
+    else:
+        yield from _model(model, state)
+    yield from _microphones(input)
+
+
+def _system() -> Check:
+    bits = 8 * struct.calcsize("P")
+    found = f"{platform.system()} on {platform.machine()}, {bits}-bit Python {platform.python_version()}."
+    return Check(
+        "system", bits == 64, found, "" if bits == 64 else "Install the 64-bit OS: no engine has a 32-bit build."
+    )
+
+
+def _model(model: PathLike, state: PathLike | None) -> Iterator[Check]:
+    try:
+        if not isinstance(bundle := open_model(model), Bundle):
+            raise EdgecilError(f"{model} is a run.", "Export it, and name the bundle.")
+        engines = [_engine(name, model, state) for name in ENGINES if name in bundle.backbones]
+        yield from engines
+        if not (working := next((check.name for check in engines if check.passed), None)):
+            raise EdgecilError("No engine can run it.", "See above.")
+        speed = bench(bundle, state, engine=working, seconds=1)
+    except EdgecilError as error:
+        yield Check("model", False, error.message, error.hint)
+        return
+    keeps_up = speed.cpu_share < MOST_CPU_SHARE * speed.threads
+    found = f"In {working}, a decision every {speed.hop:g} s takes {speed.cpu_share:.1%} of one core."
+    yield Check("speed", keeps_up, found, "" if keeps_up else "Use a longer --hop, more --threads, or a smaller model.")
+
+
+def _engine(name: str, model: PathLike, state: PathLike | None) -> Check:
+    """In a process of its own, since an instruction that the processor lacks kills the process."""
+    package = ENGINES[name].package
+    if not is_installed(name):
+        return Check(name, None, "It is not installed.", f"`pip install {package}` adds it.")
+    command = [sys.executable, "-P", "-c", _SELF_TEST, os.fspath(model), os.fspath(state or ""), name]
+    hint = f"Use the other engine with --engine, or install another version of {package}."
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, timeout=_SELF_TEST_SECONDS)
+    except subprocess.TimeoutExpired:
+        return Check(name, False, "Its self-test does not end.", hint)
+    if result.returncode < 0:
+        return Check(name, False, f"It crashes: {signal.strsignal(-result.returncode)}.", hint)
+    if result.returncode:
+        return Check(name, False, result.stderr.strip().rpartition("\n")[2], hint)
+    return Check(name, True, "It passes its self-test.")
+
+
+def _microphones(input: str | None) -> list[Check]:
+    try:
+        names = [input] if input else list_microphones()
+    except EdgecilError as error:
+        return [Check("microphone", False, error.message, error.hint)]
+    checks = [_microphone(name) for name in names]
+    # Machines list inputs that nobody uses. One good microphone is enough.
+    return (
+        [msgspec.structs.replace(x, passed=x.passed or None) for x in checks]
+        if any(x.passed for x in checks)
+        else checks
+    )
+
+
+def _microphone(name: str) -> Check:
+    title, samples = f"microphone {name}", np.zeros(0, np.float32)
+    try:
+        with open_source(name, _RATE) as source:
+            for chunk in source.chunks:
+                if len(samples := np.concatenate((samples, chunk))) >= _SAMPLES:
+                    break
+    except EdgecilError as error:
+        return Check(title, False, error.message, error.hint)
+    return _judge(title, samples)
+
+
+def _judge(title: str, samples: Floats) -> Check:
+    level, clipped = 10 * np.log10(samples.var() + 1e-12), np.mean(np.abs(samples) > 0.99)
+    found = f"The level is {level:.0f} dB, and {clipped:.1%} of the samples clip."
+    if level < DEAD_DB:
+        return Check(title, False, found, "It is silent. Unmute it and raise its gain, as with `alsamixer`.")
+    if clipped > MOST_CLIPPED:
+        return Check(title, False, found, "Lower its gain, as with `alsamixer`.")
+    return Check(title, True, found)

@@ -1,0 +1,83 @@
+"""What people would use instead of edgecil. Each peer takes a whole window of samples, and gives its scores."""
+
+import importlib.util
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgecil.core.architectures import MFCC
+from edgecil.core.units import Floats
+
+Peer = Callable[[Floats], Any]
+
+
+def in_onnx_runtime(path: Path) -> Peer:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda samples: session.run(None, {"x": samples[None]})
+
+
+def write_float_onnx(module: Any, shape: tuple[int, ...], path: Path) -> Path:
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module.eval(), (torch.zeros(1, *shape),), path, input_names=["x"], dynamo=False)
+    return path
+
+
+def mfcc_and_tc_resnet(folder: Path, seconds: int = 3) -> Peer:
+    """python_speech_features under our settings, then the published TC-ResNet-8 in float ONNX Runtime."""
+    import python_speech_features
+    from torch import nn
+
+    def unit(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+        return nn.Sequential(
+            nn.Conv1d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm1d(outputs)
+        )
+
+    class Block(nn.Module):
+        def __init__(self, inputs: int, outputs: int) -> None:
+            super().__init__()
+            self.main = nn.Sequential(unit(inputs, outputs, 9, 2), nn.ReLU(), unit(outputs, outputs, 9, 1))
+            self.shortcut = unit(inputs, outputs, 1, 2)
+
+        def forward(self, x: Any) -> Any:
+            return (self.main(x) + self.shortcut(x).relu()).relu()
+
+    def mfcc(samples: Floats) -> Floats:
+        rate = MFCC.sample_rate
+        found = python_speech_features.mfcc(
+            samples, rate, MFCC.frame_length / rate, MFCC.frame_seconds, MFCC.coefficients, MFCC.bands, MFCC.fft_size
+        )
+        return found.T.astype(np.float32)
+
+    blocks = [unit(40, 16, 3, 1), nn.ReLU(), Block(16, 24), Block(24, 32), Block(32, 48)]
+    module = nn.Sequential(*blocks, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(48, 10), nn.Softmax(1))
+    shape = mfcc(np.ones(seconds * MFCC.sample_rate, np.float32)).shape
+    network = in_onnx_runtime(write_float_onnx(module, shape, folder / "tc-resnet8.onnx"))
+    return lambda samples: network(mfcc(samples))
+
+
+def panns_cnn14() -> Any:
+    """panns-inference's module, with random weights. Importing its package would start a download."""
+    spec = importlib.util.find_spec("panns_inference")
+    if spec is None:
+        raise SystemExit("This benchmark needs `pip install panns-inference`.")
+    package = sys.modules["panns_inference"] = types.ModuleType("panns_inference")
+    package.__path__ = list(spec.submodule_search_locations or [])
+    return importlib.import_module("panns_inference.models").Cnn14(32_000, 1_024, 320, 64, 50, 14_000, 527).eval()
+
+
+def in_torch(module: Any) -> Peer:
+    import torch
+
+    torch.set_num_threads(1)
+    return torch.inference_mode()(lambda samples: module(torch.from_numpy(samples[None])))
