@@ -21,6 +21,7 @@ _SUFFIXES = "3gp aac aif aifc aiff amr au caf flac m4a mka mkv mov mp3 mp4 oga o
 AUDIO_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
 MIN_RATE, MAX_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
+_FLOAT32 = np.dtype(np.float32)
 _CHUNK_SAMPLES = 1 << 17
 
 
@@ -73,6 +74,8 @@ def resample(chunks: Iterable[Floats], source_rate: int, rate: int) -> Iterator[
 
 def to_mono(samples: NDArray[Any]) -> Floats:
     """[samples] or [samples, channels], as floats or as 16 or 32-bit PCM, to float32 with full scale at 1."""
+    if samples.ndim == 1 and samples.dtype is _FLOAT32:
+        return samples
     if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32):
         raise AudioError(f"Samples of type {samples.dtype} are not supported.", "Pass floats, int16 or int32.")
     if samples.ndim != 1 and not (samples.ndim == 2 and 1 <= samples.shape[1] <= MAX_CHANNELS):
@@ -90,7 +93,7 @@ def to_mono(samples: NDArray[Any]) -> Floats:
 
 def require_finite(samples: Floats, name: str) -> Floats:
     # One comparison also catches samples so large that their spectrum would overflow.
-    if not np.vdot(samples, samples) < 1e24:
+    if not float(np.vdot(samples, samples)) < 1e24:
         kind = "absurdly large" if math.isfinite(np.abs(samples).max()) else "NaN or infinite"
         raise AudioError(f"There are {kind} samples in {name}.", "Repair it, or record it again.")
     return samples

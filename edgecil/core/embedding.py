@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,9 +13,9 @@ from edgecil.core.units import Floats, Seconds
 
 # A wide backbone's features are folded down to this many, since the head's covariance grows with the square.
 MAX_LEARNED = 512
-# A step counts in its window by its power raised to these. The first finds a short sound in a long silence;
-# the second keeps the texture around it.
-LOUDNESS_EXPONENTS = (0.6, 0.0)
+# A window is pooled twice. Weighting each step by its power raised to this finds a short sound in a long silence,
+# and even weights keep the texture around it.
+LOUDNESS_EXPONENT = 0.6
 # Keeps square roots smooth near zero, where they would magnify rounding.
 ROOT_OFFSET = 1e-3
 _BLOCK_FRAMES = 512
@@ -57,10 +58,10 @@ class Embedder:
         self.step_seconds: Seconds = self.stride * settings.frame_seconds
         self._inputs, self._columns = graph.input_size, settings.statistics_columns
         self._block_steps = max(_BLOCK_FRAMES // self.stride, self.window)
-        self._step_mean = np.full((1, self.stride), 1 / self.stride, np.float32)
-        self._exponents = np.array(LOUDNESS_EXPONENTS, np.float32)[:, None, None] * front_end.deviation[-1]
-        lag = np.arange(self._block_steps + self.window - 1) - np.arange(self._block_steps)[:, None]
-        self._in_window = ((lag >= 0) & (lag < self.window)).astype(np.float32)
+        self._step_mean = np.full(self.stride, 1 / self.stride, np.float32)
+        self._exponent = np.array(LOUDNESS_EXPONENT * front_end.deviation[-1], np.float32)
+        self._root_offset = np.array(ROOT_OFFSET, np.float32)
+        self._weights = cache(partial(_window_weights, self.window))
         self._lay_out(graph.output_channels)
 
         self._history: Floats = np.zeros((self.window - 1, self._row_size), np.float32)
@@ -103,8 +104,8 @@ class Embedder:
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
         steps = 0
         for mel in mel_chunks:
-            if partial := len(mel) % self.stride:
-                mel = np.concatenate((mel, self.silence(1)[partial:]))
+            if extra := len(mel) % self.stride:
+                mel = np.concatenate((mel, self.silence(1)[extra:]))
             steps += len(mel) // self.stride
             yield mel
         yield self.silence(max(self.window - steps, 0))
@@ -113,7 +114,7 @@ class Embedder:
         """A row is one step: each column's mean, spread and change, then the taps. An embedding picks its moments."""
         columns = self._columns
         self._row_size = 3 * columns + taps
-        index = np.arange(2 * 2 * self._row_size).reshape(2, 2, -1)  # [moment, weighting, row]
+        index = np.arange(2 * 2 * self._row_size).reshape(2, 2, -1).swapaxes(0, 1)  # [moment, weighting, row]
         learned = index[:, 0, 3 * columns :]
         self._learned, self.learned_size = learned.size, folded_size(learned.size)
         positive = [learned, index[0, 0, columns : 3 * columns], index[1, 0, : 3 * columns]]
@@ -129,29 +130,34 @@ class Embedder:
         taps = self._backbone.run(features[:, : self._inputs])
         frames = features[:, -columns:].reshape(-1, self.stride, columns)
         mean = self._step_mean @ frames
-        frames -= mean
+        frames -= mean[:, None]
         frames *= frames
         rows = np.empty((kept + len(frames), self._row_size), np.float32)
         rows[:kept] = self._history
-        rows[kept:, :columns] = mean[:, 0]
-        np.sqrt((self._step_mean @ frames)[:, 0], out=rows[kept:, columns : 2 * columns])
-        np.abs(mean[:, 0] - rows[kept - 1 : -1, :columns], out=rows[kept:, 2 * columns : 3 * columns])
-        rows[kept:, 3 * columns :] = taps
+        rows[kept:, :columns] = mean
+        change = np.abs(mean - rows[kept - 1 : -1, :columns])
+        np.concatenate((np.sqrt(self._step_mean @ frames), change, taps), 1, rows[kept:, columns:])
         self._history = rows[-kept:]
         return rows
 
     def _pool(self, rows: Floats, hop: int = 1) -> Windows:
-        steps = len(rows) - self.window + 1
-        count = steps // hop
+        in_window, weights, loud_weights = self._weights(len(rows), hop)
         levels = rows[:, self._columns - 1]
-        weights = np.exp(self._exponents * levels) * self._in_window[hop - 1 : steps : hop, : len(rows)]
-        totals = np.add.reduce(weights, 2, keepdims=True)
-        weights /= totals
-        moments = np.concatenate(weighted_moments(weights.reshape(2 * count, -1), rows))
-        embeddings = moments.reshape(4, count, -1).swapaxes(0, 1).reshape(count, -1).take(self._picks, 1)
+        loudness = np.exp(self._exponent * levels)
+        totals = in_window.dot(loudness)
+        np.divide(in_window * loudness, totals[:, None], loud_weights)
+        moments = np.concatenate(weighted_moments(weights, rows), 1)
+        embeddings = moments.reshape(len(totals), -1).take(self._picks, 1)
         positive = embeddings[:, : self._positive]
-        positive += ROOT_OFFSET
-        np.sqrt(positive, out=positive)
+        np.sqrt(positive + self._root_offset, positive)
         if self._learned > MAX_LEARNED:
             embeddings = np.hstack((fold(embeddings[:, : self._learned]), embeddings[:, self._learned :]))
-        return Windows(embeddings, totals[0, :, 0], levels[-steps:])
+        return Windows(embeddings, totals, levels[self.window - 1 :])
+
+
+def _window_weights(window: int, rows: int, hop: int) -> tuple[Floats, Floats, Floats]:
+    """Which rows each window holds; two weightings for each window; and a view of the first ones, to fill in."""
+    lag = np.arange(rows) - np.arange(hop - 1, rows - window + 1, hop)[:, None]
+    in_window = ((lag >= 0) & (lag < window)).astype(np.float32)
+    weights = in_window.repeat(2, 0) / window
+    return in_window, weights, weights[::2]

@@ -66,7 +66,8 @@ class FrontEnd:
 
     def decibels(self, level: Floats) -> Floats:
         """The standardized level column, in dB below full scale."""
-        return (level * self.deviation[-1] + self.mean[-1]) * np.float32(10 / np.log(10))
+        gain, offset = self._to_decibels
+        return level * gain + offset
 
     def spectrogram(self, audio: Audio, array_rate: int | None = None) -> Floats:
         """The mel power of a whole recording, [frames, bands]."""
@@ -93,6 +94,10 @@ class FrontEnd:
     def band_hz(self) -> Floats:
         bin_hz = np.fft.rfftfreq(self.settings.fft_size, 1 / self.settings.sample_rate)
         return bin_hz @ self.filter_bank / self.filter_bank.sum(0)
+
+    @cached_property
+    def _to_decibels(self) -> list[Floats]:
+        return [np.array(x[-1] * 10 / np.log(10), np.float32) for x in (self.deviation, self.mean)]
 
     @cached_property
     def _floor(self) -> Floats:
@@ -126,34 +131,44 @@ class MelStream:
 
     def __init__(self, front_end: FrontEnd, group: int = 1) -> None:
         settings = front_end.settings
-        self._settings = settings
-        self._window = front_end.window
+        self._hop, self._length, self._fft_size = settings.frame_hop, settings.frame_length, settings.fft_size
+        # Power is divided by the FFT's size. NumPy's quickest transform divides by the square of that.
+        self._window = front_end.window * np.float32(settings.fft_size**0.5)
         self._filter_bank = front_end.filter_bank
         self._preemphasis = np.array(-settings.preemphasis, np.float32)
         self._group_samples = group * settings.frame_hop
         # The frames' overlap, and one sample more for pre-emphasis.
         self._kept = settings.frame_length - settings.frame_hop + 1
         self._pending: Floats = np.zeros(self._kept, np.float32)
+        self._used = 0
 
     def push(self, samples: Floats) -> Floats:
         """float32 samples to the mel power of the frames that they complete, [frames, bands]."""
-        settings = self._settings
         signal = np.concatenate((self._pending, samples))
         used = (len(signal) - self._kept) // self._group_samples * self._group_samples
         self._pending = signal[used:]
         if not used:
-            return np.empty((0, settings.bands), np.float32)
-        emphasized = signal[:-1] * self._preemphasis
-        emphasized += signal[1:]
-        count = used // settings.frame_hop
-        frames = np.ndarray((count, settings.frame_length), np.float32, emphasized, 0, (4 * settings.frame_hop, 4))
-        # NumPy transforms several rows at once only if it need not pad them itself.
-        padded = np.zeros((count, settings.fft_size), np.float32)
-        np.multiply(frames, self._window, out=padded[:, : settings.frame_length])
-        power = np.abs(np.fft.rfft(padded, norm="ortho"))
+            return np.empty((0, self._filter_bank.shape[1]), np.float32)
+        if used != self._used:
+            self._make_buffers(used)
+        end, emphasized = used + self._kept, self._emphasized
+        np.multiply(signal[: end - 1], self._preemphasis, emphasized)
+        emphasized += signal[1:end]
+        np.multiply(self._frames, self._window, self._windowed)
+        power = np.abs(np.fft.rfft(self._padded, norm="forward", out=self._spectrum))
         power *= power
         return power.dot(self._filter_bank)
 
     def finish(self) -> Floats:
         """Completes the last group with silence."""
         return self.push(np.zeros((self._kept - len(self._pending)) % self._group_samples, np.float32))
+
+    def _make_buffers(self, used: int) -> None:
+        """A live stream brings the same number of frames each time, and allocating would be much of their cost."""
+        self._used, count = used, used // self._hop
+        self._emphasized = np.empty(used + self._kept - 1, np.float32)
+        self._frames = np.ndarray((count, self._length), np.float32, self._emphasized, 0, (4 * self._hop, 4))
+        # NumPy transforms several rows at once only if it need not pad them itself.
+        self._padded = np.zeros((count, self._fft_size), np.float32)
+        self._windowed = self._padded[:, : self._length]
+        self._spectrum = np.empty((count, self._fft_size // 2 + 1), np.complex64)

@@ -25,7 +25,7 @@ class Head:
         owners = np.array([column_of[label] for label in table.labels])
         order = np.argsort(owners, kind="stable")
         self._starts = np.searchsorted(owners[order], np.arange(len(column_of)))
-        self._prototypes = len(order)
+        self._prototypes, self._ones = len(order), np.ones(len(column_of), np.float32)
 
         means = table.means[order] - table.centre
         weights = table.solve(means)
@@ -34,7 +34,7 @@ class Head:
         # One product gives the logits and the whitened embedding.
         matrix = np.hstack((weights.T / TEMPERATURE, table.whitening))
         offset = np.pad(bias / TEMPERATURE, (0, table.whitening.shape[1])) - table.centre @ matrix
-        self._matrix, self._offset = np.asfortranarray(matrix, np.float32), offset.astype(np.float32)
+        self._matrix, self._offset = np.asfortranarray(matrix, np.float32), offset[None].astype(np.float32)
 
         doubtful, even = cosine_cutoffs(table.agreements[order])
         slopes = np.log(9) / (even - doubtful)
@@ -50,7 +50,7 @@ class Head:
         likeness = np.vecdot(whitened, self._directions.take(best, 0)) / np.sqrt(np.vecdot(whitened, whitened))
         odds_of_unknown = np.exp(self._cutoffs.take(best) - likeness)
         odds = np.add.reduceat(np.exp(logits - np.maximum.reduce(logits, 1, keepdims=True)), self._starts, 1)
-        total = np.add.reduce(odds, 1)
+        total = odds.dot(self._ones)
         scores = odds[:, :-1] / (total + total * odds_of_unknown)[:, None]
         if not self.multi_label:
             return scores

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgecil.core.embedding import LOUDNESS_EXPONENTS, ROOT_OFFSET, fold, folded_size, weighted_moments
+from edgecil.core.embedding import LOUDNESS_EXPONENT, ROOT_OFFSET, fold, folded_size, weighted_moments
 from edgecil.core.frontend import FrontEnd
 from edgecil.core.graph import BATCH_NORM_EPSILON, INPUT, Add, Graph, Pool
 from edgecil.core.units import Arrays
@@ -16,7 +16,7 @@ class Network(nn.Module):
     def __init__(self, graph: Graph, front_end: FrontEnd, classes: int) -> None:
         super().__init__()
         self.graph = graph
-        self._loudness_exponent = LOUDNESS_EXPONENTS[0] * float(front_end.deviation[-1])
+        self._loudness_exponent = LOUDNESS_EXPONENT * float(front_end.deviation[-1])
         self.convs = nn.ModuleDict()
         self.norms = nn.ModuleDict()
         if graph.input_norm:

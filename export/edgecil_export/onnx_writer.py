@@ -66,14 +66,15 @@ class _Writer:
             self._inputs.append(helper.make_tensor_value_info(conv.name, TensorProto.UINT8, shape))
             self._outputs.append(helper.make_tensor_value_info(conv.name + NEXT, TensorProto.UINT8, shape))
             source = self._node("Concat", conv.name, source, axis=1)
-            self._frames_from(source, -conv.context, output=conv.name + NEXT)
-        elif conv.context < 0:
-            source = self._frames_from(source, -conv.context)
+            limits = (np.array([limit]) for limit in (-conv.context, _TO_THE_END, 1))
+            self._node("Slice", source, *limits, output=conv.name + NEXT)
+        # Frames to skip meet zeros in the kernel, which is quicker than slicing them off.
+        kernel = np.pad(self._kernels[conv.name].integers, ((0, 0), (0, 0), (max(-conv.context, 0), 0), (0, 0)))
         result = self._node(
             "QLinearConv",
             self._node("Transpose", source, perm=_CHANNELS_FIRST),
             *self._scale(conv.source),
-            *(self._kernels[conv.name].integers, f"{conv.name}.kernel_scales", np.zeros(conv.channels, np.int8)),
+            *(kernel, f"{conv.name}.kernel_scales", np.zeros(conv.channels, np.int8)),
             *self._scale(conv.name),
             f"{conv.name}.bias",
             strides=[conv.stride, 1],
@@ -93,12 +94,10 @@ class _Writer:
         return self._node("Transpose", self._node("QuantizeLinear", means, *as_bytes), perm=_CHANNELS_LAST)
 
     def _step_mean(self, tap: str, tensor: str) -> str:
-        shape = np.array([-1, self._graph.cells_per_step(tap), self._graph.channels(tap)])
+        cells, channels = self._graph.cells_per_step(tap), self._graph.channels(tap)
+        shape = np.array([-1, cells, channels] if cells > 1 else [-1, channels])
         steps = self._node("DequantizeLinear", self._node("Reshape", tensor, shape), *self._scale(tap))
-        return self._node("ReduceMean", steps, axes=[1], keepdims=0)
-
-    def _frames_from(self, tensor: str, start: int, output: str = "") -> str:
-        return self._node("Slice", tensor, np.array([start]), np.array([_TO_THE_END]), np.array([1]), output=output)
+        return self._node("ReduceMean", steps, axes=[1], keepdims=0) if cells > 1 else steps
 
     def _scale(self, name: str) -> tuple[str, NDArray[Any]]:
         return f"{name}.scale", np.array(self._zeros[name], np.uint8)
