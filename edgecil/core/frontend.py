@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from edgecil.core.audio import read_chunks
 from edgecil.core.units import Arrays, Audio, Floats, Seconds
@@ -171,4 +172,4 @@ class MelStream:
         # NumPy transforms several rows at once only if it need not pad them itself.
         self._padded = np.zeros((count, self._fft_size), np.float32)
         self._windowed = self._padded[:, : self._length]
-        self._spectrum = np.empty((count, self._fft_size // 2 + 1), np.complex64)
+        self._spectrum: NDArray[Any] = np.empty((count, self._fft_size // 2 + 1), np.complex64)

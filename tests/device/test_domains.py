@@ -1,0 +1,101 @@
+import subprocess
+import time
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+import edgecil
+from edgecil import EdgecilError
+from edgecil.workflows import sounds
+from edgecil_device.memory import POLL_SECONDS
+from support import TRAINED, Running, cli, clip, clips, json_lines, muffled, rng, scores_of
+
+
+@pytest.mark.parametrize("which", ["two_domains", "cnn14"])
+def test_auto_picks_each_files_domain(request, which):
+    model = edgecil.load(request.getfixturevalue(which))
+    for name in TRAINED:
+        results = [model.classify(samples, 16_000) for samples in (clip(name), muffled(clip(name)))]
+        assert [(x.label, x.domain) for x in results] == [(name, "base"), (name, "cellar")]
+
+
+def test_the_entropy_rule_takes_the_surest_domain(two_domains):
+    def entropy(domain):
+        shares = scores_of(edgecil.load(two_domains, domain=domain), clip("siren")) + 1e-12
+        return -np.sum(shares / shares.sum() * np.log(shares / shares.sum()))
+
+    assert edgecil.load(two_domains, domain="entropy").classify(clip("siren")).domain == min(
+        ["base", "cellar"], key=entropy
+    )
+
+
+def test_a_stream_follows_a_move_but_not_a_moment(two_domains):
+    open_air = sounds.scene(TRAINED, rng())
+    samples = np.concatenate((open_air, muffled(open_air[:32_000]), open_air, muffled(open_air)))
+    decisions = edgecil.load(two_domains).stream().push(samples)
+    stays = [(domain, next(group).time) for domain, group in groupby(decisions, lambda x: x.domain)]
+    assert [domain for domain, _ in stays] == ["base", "cellar"] and 50 < stays[1][1] < 62
+
+
+def test_it_says_when_audio_fits_no_domain(two_domains, caplog):
+    model, hiss = edgecil.load(two_domains), np.diff(rng().normal(0, 0.1, 400_000), 3)
+    assert model.classify(clip("alarm")).fits_domain and not model.classify(hiss).fits_domain
+    model.stream().push(sounds.scene(TRAINED, rng()))
+    assert "fits no domain" not in caplog.text
+    model.stream().push(hiss)
+    assert caplog.text.count("fits no domain") == 1
+
+
+@pytest.mark.parametrize("which", ["two_domains", "cnn14"])
+def test_after_a_switch_a_stream_is_as_if_it_had_always_been_there(request, which):
+    samples, path = muffled(sounds.scene(TRAINED * 2, rng())), request.getfixturevalue(which)
+    expected = edgecil.load(path, domain="cellar").stream().push(samples)
+    model = edgecil.load(path, domain="base")
+    stream = model.stream()
+    before = [decision for chunk in np.split(samples[:432_000], 270) for decision in stream.push(chunk)]
+    model.set_domain("cellar")
+    after = stream.push(samples[432_000:])
+    assert [x.time for x in before + after] == [x.time for x in expected]
+    np.testing.assert_allclose([x.scores for x in after], [x.scores for x in expected[len(before) :]], atol=5e-3)
+
+
+def test_an_installed_update_equals_the_bundle_that_holds_it(model, update, two_domains):
+    model.teach("chime", clips("chime"))
+    assert model.install(update) == "cellar" and model.domains == ["base", "cellar"]
+    model.set_domain("cellar")
+    assert [model.classify(x).label for x in (clip("chime"), muffled(clip("chime")))] == ["chime"] * 2
+    model.forget("chime")
+    assert model.classify(muffled(clip("knock"))) == edgecil.load(two_domains).classify(muffled(clip("knock")))
+
+
+def test_a_class_taught_in_a_domain_survives_its_adapter_being_replaced(model, update, adapted, cellar, tmp_path):
+    model.install(update)
+    model.teach("chime", [muffled(samples) for samples in clips("chime")])
+    again = edgecil.adapt(adapted, cellar, tmp_path / "run", domain="cellar", batches=20, learning_rate=0.05)
+    model.install(edgecil.export(again, tmp_path / "2.update", domain="cellar"))
+    result = model.classify(muffled(clip("chime")))
+    assert (result.label, result.domain) == ("chime", "cellar") and result.score > 0.5
+    with pytest.raises(EdgecilError, match="newer adapter"):
+        edgecil.load(edgecil.export(again, tmp_path / "bundle")).install(update)
+
+
+def test_a_running_listen_takes_up_an_adapter_and_outlives_bad_ones(bundle, update, cnn14, tmp_path):
+    def hear(samples):
+        listen.process.stdin.write((samples * 32767).astype("<i2").tobytes())
+        listen.process.stdin.flush()
+        event = listen.next_json()
+        return event["label"], event["domain"], round(event["start"])
+
+    foreign = edgecil.export(cnn14.with_name("cnn14-run"), tmp_path / "foreign.update", domain="cellar")
+    (tmp_path / "cut.update").write_bytes(update.read_bytes()[:-1])
+    scene = sounds.scene(["siren"], rng(), spacing=10)
+    with Running("listen", "-m", bundle, "-i", "-", "--json", stdin=subprocess.PIPE) as listen:
+        assert hear(scene) == ("siren", "base", 2)
+        assert "another backbone" in cli("install", foreign.path, "-m", bundle, code=1).stderr
+        assert "damaged" in cli("install", tmp_path / "cut.update", "-m", bundle, code=1).stderr
+        assert "no domain named 'cellar'" in cli("domain", "cellar", "-m", bundle, code=1).stderr
+        cli("install", update, "-m", bundle)
+        assert json_lines("domain", "cellar", "-m", bundle) == [{"domain": "cellar", "domains": ["base", "cellar"]}]
+        time.sleep(POLL_SECONDS)
+        assert hear(muffled(scene)) == ("siren", "cellar", 12)

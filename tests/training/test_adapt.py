@@ -1,0 +1,67 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import edgecil
+from edgecil import EdgecilError
+from edgecil.core.datasets import find_clips
+from support import cli, clip, json_lines, muffled, scores_of
+
+
+def test_an_adapter_helps_and_changes_only_norms_and_classifier(run, adapted, cellar):
+    old, new = edgecil.open_run(run), edgecil.open_run(adapted)
+    assert new.info.stages[-1].validation_accuracy > new.info.stages[-1].accuracy_before
+    assert all(np.array_equal(array, new.weights[name]) for name, array in old.weights.items())
+    changed = {name for name, x in new.domains["cellar"].adapter.items() if not np.array_equal(x, old.weights[name])}
+    assert changed == {name for name in old.weights if not name.startswith("convs.")}
+
+
+@pytest.mark.parametrize("engine", ["onnx", "tflite"])
+def test_adding_a_domain_leaves_the_earlier_ones_bit_identical(bundle, adapted, two_domains, data, tmp_path, engine):
+    three = edgecil.export(
+        edgecil.adapt(adapted, data, tmp_path / "run", domain="hall", batches=3), tmp_path / "bundle"
+    )
+    for earlier, domain in ((bundle, "base"), (two_domains, "cellar")):
+        before, after = (edgecil.load(x, domain=domain, engine=engine) for x in (earlier, three))
+        assert np.array_equal(scores_of(before, clip("knock")), scores_of(after, clip("knock")))
+
+
+def test_a_domain_scores_only_the_classes_that_it_has(run, cellar):
+    some = [x for x in find_clips(cellar) if x.label in ("buzzer", "siren")]
+    model = edgecil.load(edgecil.adapt(edgecil.open_run(run), some, domain="cellar", batches=10), domain="cellar")
+    assert model.classify(muffled(clip("siren"))).label == "siren"
+    assert model.classify(muffled(clip("knock"))).scores["knock"] == 0
+
+
+def test_unlabelled_audio_adapts_the_statistics_alone(run, cellar, tmp_path):
+    (result,) = json_lines("adapt", run, cellar / "knock", "--domain", "cellar", "-o", tmp_path)
+    assert (result["method"], result["helps"]) == ("bn-statistics", None)
+    new = edgecil.open_run(tmp_path)
+    changed = {name for name, x in new.domains["cellar"].adapter.items() if not np.array_equal(x, new.weights[name])}
+    assert {name.rpartition(".")[2] for name in changed} == {"running_mean", "running_var", "num_batches_tracked"}
+
+
+def test_it_says_when_an_adapter_does_not_help(run, data, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert "does not help" in cli("adapt", copy, data, "--domain", "same", "--batches", 3).stdout
+    assert list(edgecil.open_run(copy).domains) == ["base", "same"]
+
+
+def test_unknown_classes_and_reserved_names_are_refused(run, cellar, tmp_path):
+    shutil.copytree(cellar / "knock", tmp_path / "data" / "thunder")
+    with pytest.raises(EdgecilError, match="no class 'thunder'"):
+        edgecil.adapt(run, tmp_path / "data", domain="cellar")
+    with pytest.raises(EdgecilError, match="'auto' cannot name"):
+        edgecil.adapt(run, cellar, domain="auto")
+    assert list(edgecil.open_run(run).domains) == ["base"]
+
+
+def test_a_real_speaker_is_learned_and_recognized(shared, tmp_path):
+    run = edgecil.train(shared / "fsdd" / "jackson", tmp_path / "run", folds=[2], epochs=15)
+    run = edgecil.adapt(run, shared / "fsdd" / "theo", domain="theo", folds=[2], batches=100)
+    bundle = edgecil.export(run, tmp_path / "bundle")
+    base, auto = (edgecil.evaluate(bundle, shared / "fsdd" / "theo", folds=[1], domain=x) for x in ("base", "auto"))
+    assert base.accuracy < 0.7 and auto.accuracy > 0.9 and auto.domains == {"theo": 50}
+    stranger = [edgecil.load(bundle).classify(x.path).fits_domain for x in find_clips(shared / "fsdd" / "nicolas", [1])]
+    assert np.mean(stranger) < 0.5
