@@ -76,7 +76,7 @@ def update(work, adapted):
 @pytest.fixture(scope="session")
 def cnn14(work, data, cellar):
     """A narrow one's bundle, with two domains."""
-    edgecil.train(data, work / "cnn14-run", backbone="cnn14", width=0.06, window=1.3, epochs=15, batch_size=8)
+    edgecil.train(data, work / "cnn14-run", backbone="cnn14", width=0.06, window=2, epochs=25, batch_size=8)
     edgecil.export(edgecil.adapt(work / "cnn14-run", cellar, domain="cellar", batches=20), work / "cnn14")
     return work / "cnn14"
 

@@ -89,8 +89,12 @@ def test_the_plain_install_works_outside_the_checkout_with_no_torch(bundle, tmp_
     if source == "wheel":
         subprocess.run([*pip, "wheel", *flags, "-w", tmp_path, ROOT], check=True)
         target = next(tmp_path.glob("*.whl"))
-        metadata = next(zipfile.Path(target).glob("*.dist-info/METADATA")).read_text()
-        assert all("extra ==" in line for line in metadata.splitlines() if line.startswith("Requires-Dist: torch"))
+        metadata = next(x for x in zipfile.Path(target).iterdir() if x.suffix == ".dist-info")
+        assert all(
+            "extra ==" in line
+            for line in (metadata / "METADATA").read_text().splitlines()
+            if line.startswith("Requires-Dist: torch")
+        )
     subprocess.run([*pip, "install", *flags, "--target", tmp_path / "site", target], check=True)
     arguments = [tmp_path / "site", bundle, sounds.write_wav(tmp_path / "a.wav", clip("chime"))]
     printed = subprocess.check_output(

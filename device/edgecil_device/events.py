@@ -9,6 +9,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,6 +26,8 @@ DEFAULT_COOLDOWN: Seconds = 2.0
 SOUND_DEPTH: Decibels = 20.0
 FLOOR_MARGIN: Decibels = 6.0
 MAX_PAUSE: Seconds = 0.5
+# A window that runs past either end of the audio is partly made-up silence. It decides only where no other does.
+PADDED_WEIGHT = 0.02
 _BEFORE_THE_START: Decibels = -200.0
 
 # One value for every class, or values for some.
@@ -72,6 +75,13 @@ class EventRules:
             setting.require_labels(labels)
 
 
+class _Vote(NamedTuple):
+    first: int
+    end: int  # the step after its sound's last
+    weight: float
+    decision: Decision
+
+
 @dataclass
 class Sound:
     """An event in the making. `start` and `end` count steps."""
@@ -100,8 +110,7 @@ class EventDetector:
         self._rules, self._step_seconds, self._window = rules, step_seconds, window_steps
         self._levels = deque([_BEFORE_THE_START] * self._window, self._window)
         self._now = 0
-        # Each vote is the first step of its sound, the step after its last, and the decision.
-        self._votes: deque[tuple[int, int, Decision]] = deque()
+        self._votes: deque[_Vote] = deque()
         self._labels: list[str] = []
         self._thresholds = np.zeros(0)
         self._lowest_threshold = math.inf
@@ -110,7 +119,7 @@ class EventDetector:
         self._open: dict[str, Sound] = {}
         self._cooling_until: dict[str, float] = {}
 
-    def push(self, decision: Decision) -> list[Sound]:
+    def push(self, decision: Decision, past_the_end: bool = False) -> list[Sound]:
         """The sounds that are now over."""
         if decision.labels is not self._labels:
             self._relabel(decision.labels)
@@ -120,12 +129,13 @@ class EventDetector:
         self._now += hop
         self._levels.extend(decision.levels.tolist())
         oldest = self._now - self._window
-        while self._votes and self._votes[0][1] <= oldest:
+        while self._votes and self._votes[0].end <= oldest:
             self._votes.popleft()
         first, last = dominant_sound(list(self._levels), self._steps(MAX_PAUSE))
         # The last of a sound whose start has left the window is no evidence of what it was.
-        if first > 0 or last >= self._window // 2 or hop > self._window // 3:
-            self._votes.append((oldest + first, oldest + last, decision))
+        if oldest <= 0 or first > 0 or last >= self._window // 2 or hop > self._window // 3:
+            weight = PADDED_WEIGHT if oldest < 0 or past_the_end else 1
+            self._votes.append(_Vote(oldest + first, oldest + last, weight, decision))
             if decision.scores.max(initial=0) >= self._lowest_threshold:
                 self._live_until = max(self._live_until, oldest + last)
         return self._close([sound for sound in self._open.values() if self._is_over(sound)])
@@ -134,18 +144,19 @@ class EventDetector:
         return self._close(list(self._open.values()))
 
     def _settle(self, step: int) -> None:
-        decisions = self._decisions_on(step)
-        for label, score in self._names(decisions).items():
+        votes = self._votes_on(step)
+        for label, score in self._names(votes).items():
             if label in self._open or step >= self._cooling_until.get(label, 0):
-                self._open.setdefault(label, Sound(label, step)).extend(step, score, decisions)
+                self._open.setdefault(label, Sound(label, step)).extend(step, score, [vote.decision for vote in votes])
 
-    def _decisions_on(self, step: int) -> list[Decision]:
-        return [decision for first, last, decision in self._votes if first <= step < last]
+    def _votes_on(self, step: int) -> list[_Vote]:
+        return [vote for vote in self._votes if vote.first <= step < vote.end]
 
-    def _names(self, decisions: list[Decision]) -> dict[str, float]:
-        if not decisions:
+    def _names(self, votes: list[_Vote]) -> dict[str, float]:
+        if not votes:
             return {}
-        scores = np.add.reduce([decision.scores for decision in decisions]) / len(decisions)
+        weights = [vote.weight for vote in votes]
+        scores = np.dot(weights, [vote.decision.scores for vote in votes]) / sum(weights)
         passed = sorted(np.flatnonzero(scores >= self._thresholds), key=scores.__getitem__)
         return {self._labels[i]: min(float(scores[i]), 1) for i in (passed if self._rules.overlapping else passed[-1:])}
 
@@ -154,7 +165,7 @@ class EventDetector:
         if self._now <= horizon or sound.end >= oldest:
             return False
         pending = range(oldest, min(horizon + 1, self._live_until))
-        return not any(sound.label in self._names(self._decisions_on(step)) for step in pending)
+        return not any(sound.label in self._names(self._votes_on(step)) for step in pending)
 
     def _close(self, sounds: list[Sound]) -> list[Sound]:
         held = []
@@ -170,8 +181,8 @@ class EventDetector:
         column_of = {label: column for column, label in enumerate(self._labels)}
         columns = [column_of.get(label, -1) for label in labels]
         self._votes = deque(
-            (first, last, decision._replace(scores=np.append(decision.scores, 0)[columns]))
-            for first, last, decision in self._votes
+            vote._replace(decision=vote.decision._replace(scores=np.append(vote.decision.scores, 0)[columns]))
+            for vote in self._votes
         )
         self._labels = labels
         self._thresholds = np.array([max(self._rules.threshold[label], 1e-6) for label in labels])

@@ -34,7 +34,7 @@ class Listener:
         yield from self._finish()
 
     def _finish(self) -> Iterator[Event]:
-        sounds = [sound for decision in self._stream.drain() for sound in self._detector.push(decision)]
+        sounds = [x for decision in self._stream.drain() for x in self._detector.push(decision, past_the_end=True)]
         return map(self._report, [*sounds, *self._detector.finish()])
 
     def _report(self, sound: Sound) -> Event:

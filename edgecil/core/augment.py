@@ -13,6 +13,8 @@ from edgecil.core.frontend import FrontEnd
 from edgecil.core.graph import Graph
 from edgecil.core.units import Decibels, Floats
 
+# Steps before the window, which fill the convolutions' context as a live stream would have.
+LEAD_STEPS = 8
 # A recording whose peak is less far above its floor is one steady sound.
 STANDS_OUT_DB = 15.0
 GAIN_DB = (-20.0, 6.0)
@@ -47,11 +49,11 @@ class Recording:
 
 
 class Augmenter:
-    def __init__(self, front_end: FrontEnd, graph: Graph) -> None:
+    def __init__(self, front_end: FrontEnd, graph: Graph, lead: int = LEAD_STEPS) -> None:
         self._front_end = front_end
         self._stride = graph.stride
         self._window = graph.window * graph.stride
-        self._frames = self._window + graph.lead * graph.stride
+        self._frames = self._window + lead * graph.stride
         settings = front_end.settings
         self._frame_seconds = settings.frame_seconds
         white = np.random.default_rng(0).standard_normal(3 * self._frames * settings.frame_hop, np.float32)

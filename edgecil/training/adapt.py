@@ -13,20 +13,17 @@ from edgecil.core.audio import find_audio, is_audio
 from edgecil.core.backbone import FloatStream
 from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip, Data, find_clips, labels_of, require_single_label, split_clips
-from edgecil.core.domain import MAX_DOMAINS, Domain, Room, clean_domain_name
+from edgecil.core.domain import MAX_DOMAINS, Domain, clean_domain_name
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_range
 from edgecil.core.run import Run, Stage, open_run, space_of
-from edgecil.core.table import PrototypeTable
 from edgecil.core.units import PathLike
 from edgecil.training.adil import ADIL, BN_STATISTICS, AdaptSettings, fit_domain
 from edgecil.training.batches import Batches
+from edgecil.training.domain_tables import blended, recentred
 from edgecil.training.lessons import EmbeddedClips, measure
 from edgecil.training.spaces import fit_maps
 from edgecil.training.train import CALIBRATION_VIEWS, profile_of
-
-# What the base domain knows of a class counts as this many examples.
-BASE_EXAMPLES = 6
 
 
 def adapt(
@@ -81,13 +78,13 @@ def adapt_on(
     from_base, to_base = fit_maps(run, weights, batches)
 
     if unlabelled:
-        table, room = _recentred(run.table, embedder, batches)
+        table, room = recentred(run.table, embedder, batches)
         accuracy = measure(embedder, table, corpus, validation)
     else:
         embedded = EmbeddedClips(embedder, corpus, clips, recipe, progress)
         table, known = embedded.first_table(), run.table.moved(*from_base)
-        accuracy = measure(embedder, _blended(table.taught(embedded.lessons(training)), known)[0], corpus, validation)
-        table, room = _blended(embedded.enter(table, weights, run.labels), known)
+        accuracy = measure(embedder, blended(table.taught(embedded.lessons(training)), known)[0], corpus, validation)
+        table, room = blended(embedded.enter(table, weights, run.labels), known)
     domain = replace(
         Domain.of(name, space_of(weights, run.front_end), table, profile_of(run.front_end, corpus, clips)),
         adapter={key: array for key, array in weights.items() if not key.startswith("convs.")},
@@ -118,33 +115,6 @@ def _with_domain(run: Run, domain: Domain, stage: Stage, peaks: dict[str, float]
     stages = (*(earlier for earlier in run.info.stages if earlier.domain != name), stage)
     info = msgspec.structs.replace(run.info, stages=stages, peaks=run.info.peaks | {name: peaks})
     return replace(run, info=info, domains=run.domains | {name: domain}, former_spaces=former)
-
-
-def _blended(own: PrototypeTable, base: PrototypeTable) -> tuple[PrototypeTable, Room]:
-    """Pulls each class towards where the base domain has it, shifted as the classes are on average.
-
-    A few clips say more about the room than about any one class.
-    """
-    rows = [row for row, label in enumerate(own.labels) if label is not None]
-    owned = np.array([[label == own.labels[row] for label in base.labels] for row in rows]) * base.counts
-    expected = owned @ base.means / owned.sum(1, keepdims=True)
-    shift = (own.means[rows] - expected).mean(0)
-    expected += shift
-    trust = own.counts[rows] / (own.counts[rows] + np.minimum(owned.sum(1), BASE_EXAMPLES))
-    means, credits = own.means.copy(), own.credits.copy()
-    means[rows] = expected + trust[:, None] * (means[rows] - expected)
-    credits[rows] *= trust**2
-    misses = means[rows] - expected
-    room = Room(shift, np.vecdot(misses, own.solve(misses)).mean(keepdims=True) / 2)
-    return replace(own, means=means, credits=credits), room
-
-
-def _recentred(table: PrototypeTable, embedder: Embedder, batches: Batches) -> tuple[PrototypeTable, Room]:
-    """Does for the head what new statistics do for a batch norm."""
-    views, _ = batches.mels(CALIBRATION_VIEWS, np.random.default_rng(0))
-    shift = np.mean([embedder.embed_crop(view) for view in views], 0) - table.centre
-    classes = np.array([label is not None for label in table.labels])[:, None]
-    return replace(table, means=table.means + shift * classes, centre=table.centre + shift), Room(shift, np.zeros(1))
 
 
 def _clips(data: Data, folds: Collection[int] | None) -> list[Clip]:

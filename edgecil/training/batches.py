@@ -22,7 +22,7 @@ class Batches:
         self, corpus: Corpus, clips: Sequence[Clip], outputs: Sequence[str], graph: Graph, recipe: Recipe
     ) -> None:
         self._corpus, self._outputs, self._recipe = corpus, outputs, recipe
-        self._augmenter = Augmenter(corpus.front_end, graph)
+        self._augmenter = Augmenter(corpus.front_end, graph, graph.lead)
         self._groups = list(clips_by_label(clips).values()) or [list(clips)]
 
     def mels(self, size: int, rng: np.random.Generator) -> tuple[Floats, list[Clip]]:

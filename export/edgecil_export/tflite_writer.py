@@ -19,6 +19,8 @@ from edgecil.core.units import Arrays
 from edgecil_device.tflite_adapter import SCALED_AS, apply_adapter
 from edgecil_export.quantize import Kernel, zero_points
 
+# XNNPACK takes no concatenation of more tensors.
+_MOST_JOINED = 4
 _TYPES = {"float32": schema.TensorType.FLOAT32, "int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 # The version in which each operator learned int8. The others have version 1.
 _VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3} | dict.fromkeys(("CONCATENATION", "DEQUANTIZE", "PAD", "ADD"), 2)
@@ -76,7 +78,8 @@ class _Writer:
         if conv.context > 0:
             source = self._join([self._context(conv), source], self._activation(conv.source, frames), axis=1)
             kept = self._frames_from(source, -conv.context, self._activation(conv.source, conv.context))
-            self._next_contexts.append(self._reshape(self._dequantize(kept), [-1]))
+            size = math.prod(self._graph.context_shape(conv))
+            self._next_contexts.append(self._reshape(self._dequantize(kept), [size]))
         elif conv.context < 0:
             source = self._frames_from(source, -conv.context, self._activation(conv.source, frames))
         if margin:
@@ -114,6 +117,10 @@ class _Writer:
         return self._op("DEQUANTIZE", [tensor], self._tensor(self._subgraph.tensors[tensor].shape))
 
     def _join(self, tensors: list[int], output: int, axis: int) -> int:
+        while len(tensors) > _MOST_JOINED:
+            shapes = np.array([self._subgraph.tensors[tensor].shape for tensor in tensors[:_MOST_JOINED]])
+            shapes[0, axis] = shapes[:, axis].sum()
+            tensors = [self._join(tensors[:_MOST_JOINED], self._tensor(shapes[0]), axis), *tensors[_MOST_JOINED:]]
         return self._op("CONCATENATION", tensors, output, schema.ConcatenationOptionsT(axis=axis))
 
     def _frames_from(self, tensor: int, start: int, output: int) -> int:

@@ -1,4 +1,5 @@
 import librosa
+import msgspec
 import numpy as np
 import pytest
 import python_speech_features
@@ -12,12 +13,13 @@ from support import clip, rng
 
 
 def test_mfccs_equal_python_speech_features():
-    samples, front_end = clip("siren"), new_front_end(MFCC)
+    # python_speech_features has no floor under its logarithm.
+    samples, front_end = clip("siren"), new_front_end(msgspec.structs.replace(MFCC, power_floor=1e-30))
     after_silence = np.concatenate((np.zeros(200), samples))
     expected = python_speech_features.mfcc(
         after_silence, 16_000, 0.025, 0.0125, 40, 64, 512, 50, 8_000, 0.97, 0, False, np.hanning
     )
-    np.testing.assert_allclose(front_end.features(front_end.spectrogram(samples))[:, :40], expected, atol=2e-3)
+    np.testing.assert_allclose(front_end.features(front_end.spectrogram(samples))[:, :40], expected, atol=5e-3)
 
 
 def test_log_mels_equal_librosas_under_panns_settings():

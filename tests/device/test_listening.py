@@ -53,8 +53,8 @@ def test_a_stream_gives_the_scores_of_the_file(model):
 
 @pytest.mark.parametrize("hop", [0.1, 0.5, 1])
 def test_each_sound_gives_one_event_with_its_start_and_end(model, hop):
-    samples = room_with(("alarm", 0, 1), ("siren", 5, 8), ("buzzer", 18.5, 1.5))
-    assert spans(model.listen(samples, hop=hop)) == [("alarm", 0, 1), ("siren", 5, 13), ("buzzer", 18.5, 20)]
+    samples = room_with(("buzzer", 0, 1), ("siren", 5, 8), ("buzzer", 18.5, 1.5))
+    assert spans(model.listen(samples, hop=hop)) == [("buzzer", 0, 1), ("siren", 5, 13), ("buzzer", 18.5, 20)]
 
 
 def test_repeats_within_the_cooldown_are_one_event(model):

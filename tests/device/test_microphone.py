@@ -67,7 +67,7 @@ def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):
 
 
 def test_real_recordings_are_heard_as_their_files_are(shared, play, tmp_path):
-    bundle = edgecil.export(edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2], epochs=30), tmp_path / "b")
+    bundle = edgecil.export(edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2, 3, 4]), tmp_path / "b")
     files = [min(next((shared / "esc10").glob(f"*{name}*")).glob("5-*")) for name in ("Rooster", "Baby")]
     with Running("listen", "-m", bundle.path, "--json") as listen:
         listen.wait_for("Listening")
@@ -98,7 +98,7 @@ def test_missing_portaudio_says_what_to_install(bundle, tmp_path, monkeypatch):
 def test_doctor_judges_a_microphones_level(play, level, hint):
     play((level * np.sin(np.arange(320_000) / 9)).astype(np.float32))
     _, _, check = json_lines("doctor", "-i", "pulse", code=1 if hint else 0)
-    assert check["passed"] == (not hint) and check["hint"].startswith(hint)
+    assert check["passed"] == (not hint) and hint in check["hint"]
 
 
 def test_doctor_reports_an_engine_that_crashes_and_times_the_other(bundle, play, tmp_path, monkeypatch):

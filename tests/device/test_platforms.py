@@ -120,7 +120,7 @@ def test_tflite_runtime_2_14_gives_the_right_labels(platforms, request, which):
 def test_the_javascript_example_gives_pythons_scores(platforms, request, which, tmp_path):
     folder = request.getfixturevalue(which)
     model = edgecil.load(folder, domain="base")
-    samples = np.concatenate(list(edgecil.core.audio.read_chunks(clip("siren")[:20_000], model.sample_rate, 16_000)))
+    samples = np.concatenate(list(edgecil.core.audio.read_chunks(clip("siren")[:26_000], model.sample_rate, 16_000)))
     (tmp_path / "node_modules").symlink_to(platforms / "node" / "node_modules")
     script = shutil.copy(ROOT / "docs" / "classify.mjs", tmp_path)
     printed = json.loads(subprocess.check_output(["node", script, folder], input=samples.tobytes()))

@@ -47,7 +47,7 @@ def test_aft_keeps_old_classes_by_sampling_from_the_table(run, data, chimes, tmp
 @pytest.mark.parametrize("method", ["ewc", "si"])
 def test_a_penalty_holds_the_backbone_still(run, chimes, tmp_path, method):
     old = edgecil.open_run(run)
-    held, free = (edgecil.extend(old, chimes, tmp_path, method=method, batches=20, strength=x) for x in (1e6, 0))
+    held, free = (edgecil.extend(old, chimes, tmp_path, method=method, batches=20, strength=x) for x in (1e9, 0))
     assert backbone_drift(old, held) < backbone_drift(old, free) / 2
 
 

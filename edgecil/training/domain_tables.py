@@ -1,0 +1,49 @@
+"""A new domain's prototypes, which start from the base domain's."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgecil.core.domain import Room
+from edgecil.core.embedding import Embedder
+from edgecil.core.table import PrototypeTable
+from edgecil.training.batches import Batches
+from edgecil.training.train import CALIBRATION_VIEWS
+
+# What the base domain knows of a class counts as at most this many examples.
+BASE_EXAMPLES = 6
+# Clips of one session are alike, so their mean is less sure than their spread suggests, by this factor in variance.
+SESSION_EFFECT = 2.0
+
+
+def blended(own: PrototypeTable, base: PrototypeTable) -> tuple[PrototypeTable, Room]:
+    """Pulls each class towards where the base domain has it, shifted as the classes are on average.
+
+    A few clips say more about the room than about any one class. Where the classes differ from that expectation
+    by more than chance, their own means are trusted more.
+    """
+    rows = [row for row, label in enumerate(own.labels) if label is not None]
+    owned = np.array([[label == own.labels[row] for label in base.labels] for row in rows]) * base.counts
+    expected = owned @ base.means / owned.sum(1, keepdims=True)
+    shift = (own.means[rows] - expected).mean(0)
+    expected += shift
+    counts, differences = own.counts[rows], own.means[rows] - expected
+    trust = counts / (counts + np.minimum(owned.sum(1), BASE_EXAMPLES))
+    if free := np.sum(counts - 1):
+        chance = SESSION_EFFECT * np.trace(base.solve(own.scatter)) / free / counts
+        observed = np.vecdot(differences, base.solve(differences)).sum() / max(len(rows) - 1, 1)
+        trust = np.maximum(trust, 1 - chance / (observed + 1e-9))
+    means, credits = own.means.copy(), own.credits.copy()
+    means[rows] = expected + trust[:, None] * differences
+    credits[rows] *= trust**2
+    misses = means[rows] - expected
+    room = Room(shift, np.vecdot(misses, own.solve(misses)).mean(keepdims=True) / 2)
+    return replace(own, means=means, credits=credits), room
+
+
+def recentred(table: PrototypeTable, embedder: Embedder, batches: Batches) -> tuple[PrototypeTable, Room]:
+    """Does for the head what new statistics do for a batch norm."""
+    views, _ = batches.mels(CALIBRATION_VIEWS, np.random.default_rng(0))
+    shift = np.mean([embedder.embed_crop(view) for view in views], 0) - table.centre
+    classes = np.array([label is not None for label in table.labels])[:, None]
+    return replace(table, means=table.means + shift * classes, centre=table.centre + shift), Room(shift, np.zeros(1))
