@@ -16,6 +16,7 @@ import numpy as np
 import scenes
 
 import edgecil
+from edgecil.core.bundle import FORMATS
 from edgecil.core.datasets import Clip, clips_by_label, find_clips, labels_of
 from edgecil.workflows.sounds import RATE
 from edgecil_device.model import Model
@@ -23,7 +24,7 @@ from edgecil_device.model import Model
 ESC10 = {"chainsaw", "clock_tick", "crackling_fire", "crying_baby", "dog", "helicopter", "rain", "rooster"}
 ESC10 |= {"sea_waves", "sneezing"}
 # Small enough to train on one core.
-NARROW_CNN14 = {"backbone": "cnn14", "width": 0.125, "batch_size": 16}
+NARROW_CNN14: dict[str, Any] = {"backbone": "cnn14", "width": 0.125, "batch_size": 16}
 
 
 class Workspace:
@@ -56,17 +57,17 @@ def main(context: click.Context, data: Path) -> None:
 
 @main.command()
 @click.argument("dataset")
+@click.option("--cnn14", is_flag=True)
 @click.pass_obj
-def folds(work: Workspace, dataset: str) -> None:
-    """Cross-validation on the published folds, with default settings."""
+def folds(work: Workspace, dataset: str, cnn14: bool) -> None:
+    """Cross-validation on the published folds. Each figure is by the label, and then by the top score."""
     clips, rows = work.clips(dataset), []
     for fold in sorted({clip.fold or 0 for clip in clips}):
-        run = edgecil.train([clip for clip in clips if clip.fold != fold], work.folder())
-        exact, int8 = edgecil.load(run, work.folder()).evaluate(clips, [fold]), work.device(run).evaluate(clips, [fold])
-        rows.append([exact.accuracy, int8.accuracy, exact.top_accuracy, int8.top_accuracy])
-    show(
-        dataset=dataset, **dict(zip(("float", "int8", "float_top", "int8_top"), np.mean(rows, 0).tolist(), strict=True))
-    )
+        run = edgecil.train([x for x in clips if x.fold != fold], work.folder(), **(NARROW_CNN14 if cnn14 else {}))
+        bundle = edgecil.export(run, work.folder())
+        models = [edgecil.load(run, work.folder()), *(edgecil.load(bundle, work.folder(), engine=x) for x in FORMATS)]
+        rows.append([(x.accuracy, x.top_accuracy) for x in (model.evaluate(clips, [fold]) for model in models)])
+    show(dataset=dataset, cnn14=cnn14, **dict(zip(("float", *FORMATS), np.mean(rows, 0).tolist(), strict=True)))
 
 
 @main.command()

@@ -12,6 +12,7 @@ from edgecil.core.bundle import Bundle
 from edgecil.core.domain import AUTO, ENTROPY, Domain
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import require_choice
+from edgecil.core.frontend import first_frames
 from edgecil.core.head import label_of
 from edgecil.core.metrics import entropy
 from edgecil.core.run import Run
@@ -82,7 +83,7 @@ class Classifier:
             scores, fits = tried[name], True
         else:
             chunks = iter(mel_chunks())
-            start = _take(chunks, ROUTING_SECONDS / self.front_end.settings.frame_seconds)
+            start = first_frames(chunks, ROUTING_SECONDS / self.front_end.settings.frame_seconds)
             name, fits = self.domain_for(snapshot, [start])
             scores = self._scores(snapshot, name, chain([start], chunks))
         head = snapshot.head(name)
@@ -97,12 +98,3 @@ class Classifier:
 
     def _scores(self, snapshot: Snapshot, name: str, mel_chunks: Iterable[Floats]) -> Floats:
         return snapshot.head(name).clip_scores(self.embedder(snapshot.domains[name]).clip_windows(mel_chunks))
-
-
-def _take(chunks: Iterable[Floats], frames: float) -> Floats:
-    taken = []
-    for chunk in chunks:
-        taken.append(chunk)
-        if (frames := frames - len(chunk)) <= 0:
-            break
-    return np.concatenate(taken)

@@ -10,15 +10,17 @@ import numpy as np
 from edgecil.core.audio import describe, expand_folders
 from edgecil.core.augment import Recording
 from edgecil.core.corpus import require_sound
-from edgecil.core.errors import EdgecilError
+from edgecil.core.errors import AudioError, EdgecilError
 from edgecil.core.examples import ExampleMaker
-from edgecil.core.frontend import FrontEnd
+from edgecil.core.frontend import FrontEnd, first_frames
 from edgecil.core.head import cosine_cutoffs
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Audio, Floats
 from edgecil_device.changes import Examples, Teach
 from edgecil_device.classifier import Classifier
 
+# A recording is held whole, and a device has little memory.
+MAX_SECONDS = 3_601
 _RECORDINGS_TO_ROUTE_BY = 5
 _CONFUSION_MARGIN = 0.05
 
@@ -54,7 +56,9 @@ def learn(classifier: Classifier, examples: Examples) -> Taught:
 
 def _read(front_end: FrontEnd, recordings: Audio | Iterable[Audio], rate: int | None) -> Iterator[Recording]:
     for audio in expand_folders(recordings):
-        mel = front_end.spectrogram(audio, rate)
+        most = MAX_SECONDS / front_end.settings.frame_seconds
+        if len(mel := first_frames(front_end.mel_chunks(audio, rate), most + 1)) > most:
+            raise AudioError(f"{describe(audio)} is longer than an hour, the limit for teaching.", "Cut it shorter.")
         require_sound(mel, front_end, describe(audio))
         yield Recording(mel, front_end)
 

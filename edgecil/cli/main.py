@@ -35,6 +35,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
+        click.echo("Interrupted.", err=True)
         sys.exit(INTERRUPTED)
     except (EdgecilError, OSError) as error:
         report(error)

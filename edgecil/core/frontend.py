@@ -1,6 +1,6 @@
 """Samples to mel power, and mel power to features. Training and the device share this code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -125,6 +125,16 @@ class FrontEnd:
     @cached_property
     def _offset(self) -> Floats:
         return (self.mean / self.deviation).astype(np.float32)
+
+
+def first_frames(chunks: Iterable[Floats], frames: float) -> Floats:
+    """Joins chunks until they hold that many frames, or run out."""
+    taken = []
+    for chunk in chunks:
+        taken.append(chunk)
+        if (frames := frames - len(chunk)) <= 0:
+            break
+    return np.concatenate(taken)
 
 
 class MelStream:

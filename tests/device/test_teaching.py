@@ -127,6 +127,7 @@ def test_recording_finds_each_sound_by_itself(model):
     [
         (lambda model: model.teach("x", [clip("chime"), np.zeros(16_000)]), "only silence"),
         (lambda model: model.teach("x", [clip("chime"), "missing.wav"]), "missing.wav"),
+        (lambda model: model.teach_background(np.broadcast_to(np.float32(0.1), 10**9)), "longer than an hour"),
         (lambda model: model.teach("x", []), "nothing to learn"),
         (lambda model: model.teach("a\nb", clip("chime")), "cannot be a label"),
         (lambda model: model.forget("thunder"), "'thunder' is not a label"),
