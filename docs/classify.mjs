@@ -118,7 +118,13 @@ for (const i of range(centre.length)) {
 }
 const whiten = (vector) => vector.reduce((done, x, i) => [...done, (x - dot(done, cholesky[i])) / cholesky[i][i]], []);
 const point = whiten(centred(embedding));
-const logits = prototypes.map(whiten).map((p, i) => (dot(p, point) - dot(p, p) / 2 + credits[i]) / 4);
+const [places, labels] = [prototypes.map(whiten), domains[0].prototypes];
+const logits = places.map((p, i) => {
+  const limits = places.map((q, j) =>
+    [null, labels[i]].includes(labels[j]) ? Infinity : credits[j] + sum(p.map((x, k) => (x - q[k]) ** 2)) / 4);
+  const credit = labels[i] === null ? 0 : Math.min(credits[i], ...limits);
+  return (dot(p, point) - dot(p, p) / 2 + credit) / 4;
+});
 const best = logits.indexOf(Math.max(...logits));
 const axes = columnsOf(rowsOf(table("whitening"), 96));
 const [a, b] = [centred(embedding), prototypes[best]].map((vector) => axes.map((axis) => dot(axis, vector)));
@@ -127,7 +133,7 @@ const [doubtful, fair] = [0.58 * agreement ** 3, 0.7 * agreement];
 const familiarity = 1 / (1 + 9 ** ((fair - dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b))) / (fair - doubtful)));
 const odds = logits.map((x) => Math.exp(x - logits[best]));
 const scores = new Map();
-domains[0].prototypes.forEach((label, i) => {
+labels.forEach((label, i) => {
   if (label !== null) scores.set(label, (scores.get(label) ?? 0) + (familiarity * odds[i]) / sum(odds));
 });
 console.log(JSON.stringify(Object.fromEntries(scores)));

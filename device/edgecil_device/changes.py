@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from itertools import groupby
 from typing import TypeAlias
 
 import msgspec
@@ -99,10 +98,10 @@ class Knowledge:
         with `credit` since that is a guess.
         """
         lessons, shifts = [], []
-        for (label, apart), groups in groupby(self.examples(), lambda examples: (examples.label, examples.apart)):
-            carried = np.concatenate([carry(examples.array, examples.space) for examples in groups], 1)
-            for embeddings, own_shifts in np.split(carried, carried.shape[1] if apart else 1, 1):
-                lessons.append(Lesson(label, embeddings))
+        for examples in self.examples():
+            carried = np.array(carry(examples.array, examples.space))
+            for embeddings, own_shifts in np.split(carried, len(examples.embeddings) if examples.apart else 1, 1):
+                lessons.append(Lesson(examples.label, embeddings))
                 shifts.append(own_shifts.mean(0))
         labels = tuple(label and self._names[label] for label in built_in.labels)
         table = replace(built_in, labels=labels).taught(lessons)

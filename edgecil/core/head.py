@@ -6,9 +6,11 @@ from functools import reduce
 import numpy as np
 
 from edgecil.core.table import PrototypeTable
-from edgecil.core.units import Floats
+from edgecil.core.units import Floats, Integers
 
 TEMPERATURE = 4.0
+# A credit may close this share of the gap to another class.
+MOST_OF_A_GAP = 0.5
 # A clip whose best score is lower has no label.
 KNOWN_SCORE = 0.1
 # With several labels a clip: the log odds of a class rise by this much from the average sound to its prototype.
@@ -29,8 +31,11 @@ class Head:
 
         means = table.means[order] - table.centre
         weights = table.solve(means)
-        bias = table.credits[order] - np.vecdot(weights, means) / 2
-        self._presence_gains = (PRESENCE_SLOPE * TEMPERATURE / (np.vecdot(weights, means) + 1e-6)).astype(np.float32)
+        # Background prototypes come last, and get no credit.
+        named, lengths = slice(self._starts[-1]), np.vecdot(weights, means)
+        bias = -lengths / 2
+        bias[named] += _limited(table.credits[order][named], weights[named] @ means[named].T, owners[order][named])
+        self._presence_gains = (PRESENCE_SLOPE * TEMPERATURE / (lengths + 1e-6)).astype(np.float32)
         # One product gives the logits and the whitened embedding.
         matrix = np.hstack((weights.T / TEMPERATURE, table.whitening))
         offset = np.pad(bias / TEMPERATURE, (0, table.whitening.shape[1])) - table.centre @ matrix
@@ -81,6 +86,13 @@ class Head:
 def label_of(labels: Sequence[str], scores: Floats, multi_label: bool = False) -> str | None:
     known = scores.max(initial=0) >= (PRESENT_SCORE if multi_label else KNOWN_SCORE)
     return labels[int(scores.argmax())] if known else None
+
+
+def _limited(credits: Floats, products: Floats, owners: Integers) -> Floats:
+    """However vague a prototype is, its credit must not win it another class's sounds."""
+    half_distances = (products.diagonal() + products.diagonal()[:, None]) / 2 - products
+    limits = np.where(owners != owners[:, None], credits + MOST_OF_A_GAP * half_distances, np.inf)
+    return np.minimum(credits, limits.min(1, initial=np.inf))
 
 
 def cosine_cutoffs(agreements: Floats) -> tuple[Floats, Floats]:

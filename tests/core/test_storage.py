@@ -3,7 +3,6 @@ import os
 import shutil
 import tarfile
 
-import numpy as np
 import pytest
 
 import edgecil
@@ -65,8 +64,6 @@ def test_what_a_release_stored_still_gives_its_scores(archive, tmp_path):
     """Each archive was written by the release that brought its format. Never write one again."""
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path, filter="data")
-    time = np.arange(32_000) / 16_000
-    sound = (0.3 * np.sin(2 * np.pi * 650 * time) * np.exp(-2 * time)).astype(np.float32)
     rebuilt = edgecil.load(tmp_path / "bundle", tmp_path / "new-state")
     rebuilt.install(tmp_path / "cellar.update")
     rebuilt.load_taught(tmp_path / "chime.taught")
@@ -76,7 +73,7 @@ def test_what_a_release_stored_still_gives_its_scores(archive, tmp_path):
         "tflite": edgecil.load(tmp_path / "bundle", tmp_path / "state", engine="tflite"),
         "rebuilt": rebuilt,
     }
-    for name, expected in json.loads((tmp_path / "expected.json").read_text()).items():
-        result = models[name].classify(sound)
+    for expected in json.loads((tmp_path / "expected.json").read_text()):
+        result = models[expected["model"]].classify(tmp_path / expected["file"])
         assert (result.domain, result.scores) == (expected["domain"], pytest.approx(expected["scores"], abs=0.02))
     assert [event.label for event in models["onnx"].events()] == ["bell"]

@@ -78,6 +78,14 @@ def test_a_class_taught_elsewhere_gets_a_second_prototype_shifted_to_the_room(tw
     np.testing.assert_allclose(table.means[-1] - table.means[-2], snapshot.domains["cellar"].room.shift, atol=1e-4)
 
 
+def test_a_class_taught_in_two_domains_is_heard_in_both_and_takes_nothing(two_domains):
+    model = edgecil.load(two_domains)
+    model.teach("chime", clips("chime"))
+    model.teach("chime", [muffled(samples) for samples in clips("chime")])
+    for name in ("chime", "siren"):
+        assert [model.classify(samples).label for samples in (clip(name), muffled(clip(name)))] == [name] * 2
+
+
 def test_a_class_taught_in_a_domain_survives_its_adapter_being_replaced(model, update, adapted, cellar, tmp_path):
     model.install(update)
     model.teach("chime", [muffled(samples) for samples in clips("chime")])
