@@ -24,7 +24,7 @@ from edgecil_device.model import Model
 ESC10 = {"chainsaw", "clock_tick", "crackling_fire", "crying_baby", "dog", "helicopter", "rain", "rooster"}
 ESC10 |= {"sea_waves", "sneezing"}
 # Small enough to train on one core.
-NARROW_CNN14: dict[str, Any] = {"backbone": "cnn14", "width": 0.125, "batch_size": 16}
+NARROW_CNN14: dict[str, Any] = {"backbone": "cnn14", "width": 0.125, "batch_size": 16, "epochs": 20}
 
 
 class Workspace:
@@ -116,7 +116,7 @@ def _stream(clips: Sequence[Clip], spacing: float, rng: np.random.Generator) -> 
 @click.pass_obj
 def domains(work: Workspace, task: str, out: str, cnn14: bool) -> None:
     """The domain protocol. Fold 1 is the protocol's test fold, so ESC-50's fold 5 is renumbered."""
-    settings: dict[str, Any] = NARROW_CNN14 | {"epochs": 20, "batches": 100} if cnn14 else {}
+    settings: dict[str, Any] = NARROW_CNN14 | {"batches": 100} if cnn14 else {}
     if task == "speakers":
         clips = find_clips(work.data / "fsdd", domain_by="folder")
         settings |= {"window": 1} if cnn14 else {}

@@ -83,7 +83,7 @@ recipe = together(
     ),
     click.option("--epochs", type=int, help="[default: 50, kept between 200 and 2,000 batches]"),
     click.option("--batch-size", type=int, help="[default: 32]"),
-    click.option("--learning-rate", type=float, help="[default: 0.005]"),
+    click.option("--learning-rate", type=float, help="[default: 0.005, or 0.001 for cnn14]"),
     click.option("--augment/--no-augment", default=None, help="[default: augment]"),
     click.option("--validation", type=float, help="The share of each class that is held out.  [default: 0.15]"),
     click.option("--seed", type=int, help="[default: 0]"),

@@ -76,10 +76,11 @@ def _steps(window: Seconds, front_end: FrontEndSettings, stride: int) -> int:
 class Architecture(NamedTuple):
     front_end: FrontEndSettings
     graph: Callable[[float, Seconds], Graph]  # from the width and the window
+    learning_rate: float
 
 
 ARCHITECTURES = {
-    "tc-resnet8": Architecture(MFCC, partial(_tc_resnet, 1)),
-    "tc-resnet14": Architecture(MFCC, partial(_tc_resnet, 2)),
-    "cnn14": Architecture(LOG_MEL, _cnn14),
+    "tc-resnet8": Architecture(MFCC, partial(_tc_resnet, 1), 5e-3),
+    "tc-resnet14": Architecture(MFCC, partial(_tc_resnet, 2), 5e-3),
+    "cnn14": Architecture(LOG_MEL, _cnn14, 1e-3),
 }

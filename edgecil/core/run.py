@@ -27,7 +27,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     multi_label: bool = False
     epochs: int | None = None
     batch_size: int = 32
-    learning_rate: float = 5e-3
+    # By default the backbone's own.
+    learning_rate: float | None = None
     augment: bool = True
     validation: float = 0.15
     seed: int = 0
@@ -38,9 +39,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         require_range("window", self.window, 0.4, 10)
         require_range("epochs", 1 if self.epochs is None else self.epochs, 1, 100_000)
         require_range("batch size", self.batch_size, 2, 4096)
-        require_range("learning rate", self.learning_rate, 1e-8, 1)
+        require_range("learning rate", self.rate, 1e-8, 1)
         require_range("validation share", self.validation, 0, 0.5)
         require_range("seed", self.seed, 0, 2**32 - 1)
+
+    @property
+    def rate(self) -> float:
+        return ARCHITECTURES[self.backbone].learning_rate if self.learning_rate is None else self.learning_rate
 
 
 class Stage(msgspec.Struct, frozen=True):

@@ -94,7 +94,7 @@ def first_loop(network: Network, batches: Batches, front_end: FrontEnd, recipe: 
     per_epoch = math.ceil(clips / recipe.batch_size)
     return Loop(
         network,
-        torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05, foreach=True),
+        torch.optim.AdamW(network.parameters(), recipe.rate, weight_decay=0.05, foreach=True),
         lambda rng: batches.draw(recipe.batch_size, rng, front_end),
         lambda features, targets: classification_loss(network(features), targets),
         recipe.epochs * per_epoch if recipe.epochs else min(max(50 * per_epoch, 200), 2_000),
