@@ -30,7 +30,7 @@ class Head:
         self._prototypes, self._ones = len(order), np.ones(len(column_of), np.float32)
 
         means = table.means[order] - table.centre
-        weights = table.solve(means)
+        weights = table.discriminants[order]
         # Background prototypes come last, and get no credit.
         named, lengths = slice(self._starts[-1]), np.vecdot(weights, means)
         bias = -lengths / 2

@@ -1,6 +1,7 @@
 """The ways that labelled clips lie on disk."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -53,13 +54,14 @@ def _fsd50k(row: dict[str, str]) -> Clip:
 
 def _own_table(row: dict[str, str]) -> Clip:
     labels, fold = _labels(row["labels"] if "labels" in row else row["label"]), row.get("fold")
-    return Clip(row["file"], labels, row.get("recording") or row["file"], int(fold) if fold else None)
+    return Clip(
+        row["file"], labels, row.get("recording") or row["file"], int(fold.removesuffix(".0")) if fold else None
+    )
 
 
 class _Layout(NamedTuple):
     tables: tuple[str, ...]
     clip: Callable[[dict[str, str]], Clip]
-    delimiter: str = ","
     domain_column: str = "domain"
 
 
@@ -68,7 +70,7 @@ _PUBLISHED = (
     _Layout(("metadata/UrbanSound8K.csv",), _urbansound),
     _Layout(("FSD50K.ground_truth/dev.csv", "FSD50K.ground_truth/eval.csv"), _fsd50k),
 )
-_TAU = _Layout(("meta.csv",), _tau, "\t", "city")
+_TAU = _Layout(("meta.csv",), _tau, "city")
 _TAU_FOLDS = {"evaluation_setup/fold1_evaluate.csv": 1, "evaluation_setup/fold1_train.csv": 2}
 _ESC_NAME = re.compile(r"(?P<fold>[1-5])-(?P<recording>\d+)-[A-Z](-\d+)?")
 _URBANSOUND_NAME = re.compile(r"(?P<recording>\d+)-\d-\d+-\d+")
@@ -82,9 +84,7 @@ def read_clips(path: Path, domain_by: str | None) -> list[Clip]:
     path = path.absolute()
     column = None if domain_by == FOLDERS else domain_by
     if path.is_file():
-        clips = _read_tables(
-            path.parent, _Layout((path.name,), _own_table, "\t" if path.suffix == ".tsv" else ","), column
-        )
+        clips = _read_tables(path.parent, _Layout((path.name,), _own_table), column)
     elif layout := next((x for x in _PUBLISHED if any((path / table).is_file() for table in x.tables)), None):
         clips = _read_tables(path, layout, column)
     elif (path / "meta.csv").is_file() and (path / "evaluation_setup").is_dir():
@@ -95,42 +95,47 @@ def read_clips(path: Path, domain_by: str | None) -> list[Clip]:
         clips = list(_read_class_folders(path))
     if not clips:
         example = path / ("kitchen" if domain_by else "") / "dog" / "bark.wav"
-        raise EdgecilError(f"There are no labelled recordings in {path}.", f"Lay them out as {example}.")
+        hint = f"Lay them out as {example}." if path.is_dir() else "List one in each row."
+        raise EdgecilError(f"There are no labelled recordings in {path}.", hint)
     return clips
 
 
 def _read_tables(root: Path, layout: _Layout, domain_column: str | None) -> list[Clip]:
     clips = []
     for table in filter(Path.is_file, (root / name for name in layout.tables)):
-        line = 1
-        try:
-            for line, row in _rows(table, layout.delimiter):  # noqa: B007
+        for line, row in _rows(table):
+            try:
                 clip = layout.clip(row)
                 domain = row[domain_column.lower()] if domain_column else row.get(layout.domain_column)
-                clips.append(msgspec.structs.replace(clip, path=str(root / clip.path), domain=domain or None))
-        except KeyError as error:
-            raise EdgecilError(f"{table} has no column {error}.", "Your own table needs `file` and `label`.") from error
-        except UnicodeError as error:
-            raise EdgecilError(f"{table} is not a table in UTF-8.", "Save it as CSV UTF-8.") from error
-        except (ValueError, csv.Error, EdgecilError) as error:
-            raise EdgecilError(f"Cannot read line {line} of {table}:", str(error)) from error
+            except KeyError as error:
+                raise EdgecilError(f"{table} has no column {error}.", f"It has {', '.join(row)}.") from error
+            except (ValueError, EdgecilError) as error:
+                raise EdgecilError(f"Cannot read line {line} of {table}:", str(error)) from error
+            clips.append(msgspec.structs.replace(clip, path=str(root / clip.path), domain=domain or None))
     return clips
 
 
-def _rows(table: Path, delimiter: str) -> Iterator[tuple[int, dict[str, str]]]:
-    with table.open(newline="", encoding="utf-8-sig") as lines:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    try:
+        lines = io.StringIO(table.read_text("utf-8-sig"))
+        header = lines.getvalue().lstrip().partition("\n")[0]
+        reader = csv.reader(lines, delimiter=max(",;\t", key=header.count), skipinitialspace=True)
         rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
         names = [name.lower() for name in next(rows, [])]
         for row in rows:
             if any(row[len(names) :]):
-                raise ValueError(f"Line {reader.line_num} has more cells than the header. Quote a list of labels.")
+                cause = f"Line {reader.line_num} of {table} has more cells than the header."
+                raise EdgecilError(cause, "Put a list of labels in quotes.")
             yield reader.line_num, dict(zip(names, row + [""] * len(names), strict=False))
+    except (UnicodeError, csv.Error) as error:
+        raise EdgecilError(
+            f"{table} is not a table in UTF-8.", "Give a folder, or a table saved as CSV UTF-8."
+        ) from error
 
 
 def _read_tau(root: Path, domain_column: str | None) -> list[Clip]:
     lists = {root / name: fold for name, fold in _TAU_FOLDS.items() if (root / name).is_file()}
-    folds = {str(root / row["filename"]): fold for table, fold in lists.items() for _, row in _rows(table, "\t")}
+    folds = {str(root / row["filename"]): fold for table, fold in lists.items() for _, row in _rows(table)}
     # The published split leaves some clips out of both sides.
     return [msgspec.structs.replace(x, fold=folds.get(x.path, 3)) for x in _read_tables(root, _TAU, domain_column)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,9 +73,18 @@ class PrototypeTable:
             ),
             scatter=self.scatter + offsets.T @ offsets,
         )
-        spreads = np.add.reduceat(np.vecdot(offsets, grown.solve(offsets)), starts)
+        # Factoring the covariance is much of the cost of teaching, so one solution serves the head too.
+        solved = grown.solve(np.vstack((offsets, grown.means - self.centre)))
+        spreads = np.add.reduceat(np.vecdot(offsets, solved[: len(offsets)]), starts)
         credits = FEW_EXAMPLES_CREDIT * spreads / np.maximum(counts * (counts - 1), 1) / 2
-        return replace(grown, credits=np.append(self.credits, credits.astype(np.float32)))
+        table = replace(grown, credits=np.append(self.credits, credits.astype(np.float32)))
+        vars(table)["discriminants"] = solved[len(offsets) :].copy()
+        return table
+
+    @cached_property
+    def discriminants(self) -> Floats:
+        """[prototypes, size]: the weights of each prototype's logit."""
+        return self.solve(self.means - self.centre)
 
     def covariance(self) -> Floats:
         """Of a view around its prototype. All prototypes share it."""

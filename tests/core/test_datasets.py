@@ -43,8 +43,10 @@ def test_fsd50k_has_several_labels_a_clip(shared, tmp_path):
     assert {clip.fold for clip in clips} == {1, 2, 3}
 
 
-def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
-    (tmp_path / "t.csv").write_text('File, Label ,\r\na.wav,"dog, cafe\u0301",\r\n,,\r\nb.wav ,dog\r\n', "utf-8-sig")
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path, separator):
+    text = 'File| Label |\r\na.wav|"dog, cafe\u0301"|\r\n||\r\nb.wav |dog\r\n'
+    (tmp_path / "t.csv").write_text(text.replace("|", separator), "utf-8-sig")
     found = [(clip.path, clip.labels) for clip in find_clips(tmp_path / "t.csv")]
     assert found == [(str(tmp_path / "a.wav"), ("dog", "café")), (str(tmp_path / "b.wav"), ("dog",))]
 
