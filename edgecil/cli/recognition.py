@@ -54,7 +54,9 @@ def _in_domain(domain: str) -> str:
 @options.running
 def listen(as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, since a script starts its background jobs with that ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     meter = Meter()
     try:
         with suppress(KeyboardInterrupt):
