@@ -53,10 +53,5 @@ def inspect(model: ModelLike, state: PathLike | None = None) -> Summary:
         loaded.labels,
         {label: count for label, count in taught.items() if label is not None},
         taught.get(None, 0),
-        [
-            StageSummary(
-                x.method, x.domain, x.labels, len(x.training_clips + x.validation_clips), x.validation_accuracy
-            )
-            for x in stages
-        ],
+        [StageSummary(x.method, x.domain, x.labels, len(x.clips), x.validation_accuracy) for x in stages],
     )

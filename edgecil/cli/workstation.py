@@ -48,7 +48,7 @@ def extend(run: str, data: str, out: str, as_json: bool, **settings: Any) -> Non
 
 def _show_stage(run: "Run", out: str, as_json: bool) -> None:
     stage = run.info.stages[-1]
-    clips, held_out = len(stage.training_clips + stage.validation_clips), len(stage.validation_clips)
+    clips, held_out = len(stage.clips), len(stage.validation_clips)
     text = f"Learned {len(stage.labels)} classes from {clips} clips, and saved {out}."
     if held_out:
         text += f"\nValidation accuracy: {percent(stage.validation_accuracy)} on {held_out} held-out clips."
@@ -74,7 +74,7 @@ def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) 
     stage = edgecil.adapt(run, data, out, progress=True, **options.given(settings)).info.stages[-1]
     before, after, held_out = stage.accuracy_before, stage.validation_accuracy, len(stage.validation_clips)
     helps = None if before is None or after is None else after > before
-    lines = [f"Added {stage.domain} by {stage.method}, from {len(stage.training_clips) + held_out} clips."]
+    lines = [f"Added {stage.domain} by {stage.method}, from {len(stage.clips)} clips."]
     if helps is None:
         lines.append("There are no labelled clips to spare, so whether it helps is not known.")
     else:

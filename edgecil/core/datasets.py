@@ -47,6 +47,11 @@ def clips_by_label(clips: Sequence[Clip]) -> dict[str, list[Clip]]:
     return groups
 
 
+def class_groups(clips: Sequence[Clip]) -> list[list[Clip]]:
+    """The clips of each class. Unlabelled clips are one group."""
+    return list(clips_by_label(clips).values()) or [list(clips)]
+
+
 def is_multi_label(clips: Sequence[Clip]) -> bool:
     return any(len(clip.labels) > 1 for clip in clips)
 

@@ -63,6 +63,10 @@ class Stage(msgspec.Struct, frozen=True):
     # Of an adaptation: the base domain's accuracy on the same clips.
     accuracy_before: float | None = None
 
+    @property
+    def clips(self) -> tuple[Clip, ...]:
+        return self.training_clips + self.validation_clips
+
 
 class RunInfo(msgspec.Struct, frozen=True):
     recipe: Recipe
@@ -83,6 +87,9 @@ class Run(Parts):
     def labels(self) -> list[str]:
         """In the order of the network's outputs."""
         return list(dict.fromkeys(label for stage in self.info.stages for label in stage.labels))
+
+    def stages_in(self, domain: str) -> tuple[Stage, ...]:
+        return tuple(stage for stage in self.info.stages if stage.domain == domain)
 
     def weights_in(self, domain: str) -> Arrays:
         return self.weights | self.domains[domain].adapter

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgecil.core.augment import Augmenter
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, clips_by_label, truth_of
+from edgecil.core.datasets import Clip, class_groups, truth_of
 from edgecil.core.frontend import FrontEnd
 from edgecil.core.graph import Graph
 from edgecil.core.run import Recipe
@@ -23,7 +23,7 @@ class Batches:
     ) -> None:
         self._corpus, self._outputs, self._recipe = corpus, outputs, recipe
         self._augmenter = Augmenter(corpus.front_end, graph, graph.lead)
-        self._groups = list(clips_by_label(clips).values()) or [list(clips)]
+        self._groups = class_groups(clips)
 
     def mels(self, size: int, rng: np.random.Generator) -> tuple[Floats, list[Clip]]:
         """[size, frames, bands] of mel power, and each one's clip."""

@@ -132,10 +132,9 @@ class _Step:
         measured, _ = fit_maps(old, new.weights, self.batches)
         table = old.table.moved(*method.feature_map(measured))
         to_old_base = old.former_spaces | {x.info.space: x.to_base for x in old.domains.values() if x.to_base}
-        stages = tuple(stage for stage in old.info.stages if stage.domain == BASE)
         return replace(
             new,
-            info=msgspec.structs.replace(old.info, stages=stages),
+            info=msgspec.structs.replace(old.info, stages=old.stages_in(BASE)),
             domains={BASE: Domain.of(BASE, space_of(new.weights, new.front_end), table, old.domains[BASE].profile)},
             former_spaces={space: x.then(measured) for space, x in to_old_base.items()} | {old.space: measured},
             importance=measure_importance(loop, method.old.backbone_vector(), old.importance),
@@ -173,8 +172,7 @@ def _require_fit(run: Run, clips: Sequence[Clip], method: str, out: PathLike) ->
 
 
 def _old_validation(run: Run, data: Data | None) -> list[Clip]:
-    stages = (stage for stage in run.info.stages if stage.domain == BASE)
-    own = [clip for stage in stages for clip in stage.validation_clips if Path(clip.path).is_file()]
+    own = [clip for stage in run.stages_in(BASE) for clip in stage.validation_clips if Path(clip.path).is_file()]
     if not (clips := [clip for clip in (own if data is None else find_clips(data)) if clip.label in run.labels]):
         raise EdgecilError("The search needs validation clips of the old classes.", "Name some with --search-data.")
     return clips

@@ -13,7 +13,7 @@ from edgecil.core import router, storage
 from edgecil.core.architectures import ARCHITECTURES
 from edgecil.core.backbone import FloatStream
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, clips_by_label, find_clips, is_multi_label, labels_of, split_clips
+from edgecil.core.datasets import Clip, Data, class_groups, find_clips, is_multi_label, labels_of, split_clips
 from edgecil.core.domain import BASE, Domain
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError
@@ -103,5 +103,5 @@ def first_loop(network: Network, batches: Batches, front_end: FrontEnd, recipe: 
 
 
 def profile_of(front_end: FrontEnd, corpus: Corpus, clips: Sequence[Clip]) -> Arrays:
-    groups = list(clips_by_label(clips).values()) or [list(clips)]
+    groups = class_groups(clips)
     return router.make_profile(front_end, ([corpus[clip].mel for clip in group] for group in groups))

@@ -124,10 +124,7 @@ def _corpora(
 
 
 def _own_clips(run: Run, domain: str) -> Sequence[Clip]:
-    stages = (stage for stage in run.info.stages if stage.domain == domain)
-    return [
-        clip for stage in stages for clip in stage.training_clips + stage.validation_clips if Path(clip.path).is_file()
-    ]
+    return [clip for stage in run.stages_in(domain) for clip in stage.clips if Path(clip.path).is_file()]
 
 
 def _peaks_with(run: Run, domain: str, corpus: Corpus) -> dict[str, float]:
