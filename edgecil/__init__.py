@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from edgecil.core.errors import AudioError, EdgecilError
 
 if TYPE_CHECKING:
-    from edgecil.core.run import open_run as open_run
+    from edgecil.core.starter import open_run as open_run
+    from edgecil.importing.imports import import_model as import_model
     from edgecil.training.adapt import adapt as adapt
     from edgecil.training.extend import extend as extend
     from edgecil.training.train import train as train
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from edgecil_export.export import export as export
 
 _MODULES = {
-    "open_run": "edgecil.core.run",
+    "open_run": "edgecil.core.starter",
+    "import_model": "edgecil.importing.imports",
     "adapt": "edgecil.training.adapt",
     "extend": "edgecil.training.extend",
     "train": "edgecil.training.train",

@@ -81,6 +81,18 @@ def cnn14(work, data, cellar):
     return work / "cnn14"
 
 
+@pytest.fixture(scope="session")
+def yamnet(work, shared):
+    edgecil.import_model("yamnet", shared / "yamnet" / "yamnet.tflite", work / "yamnet")
+    return work / "yamnet"
+
+
+@pytest.fixture(scope="session")
+def yamnet_bundle(work, yamnet, data):
+    edgecil.export(yamnet, work / "yamnet-bundle", data=data / "siren")
+    return work / "yamnet-bundle"
+
+
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state"

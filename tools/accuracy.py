@@ -79,8 +79,7 @@ def alarms(work: Workspace) -> None:
     model = work.device(edgecil.train([clip for clip in training if clip.label in labels[:5]], work.folder()))
     # An hour each: 320 sounds of 40 other classes in a room, and the room alone, with its noise changing.
     untaught = _stream(work.esc10_in_esc50([5], inside=False), 11.25, rng)
-    levels = [(-rng.uniform(0, 2), rng.uniform(-75, -45)) for _ in range(12)]
-    room = np.concatenate([scenes.noise(300 * RATE, slope, level, rng) for slope, level in levels])
+    room = scenes.quiet_hour(rng)
     for taught, label in enumerate(labels[5:], 1):
         model.teach(label, [clip.path for clip in training if clip.label == label])
         for threshold in (0.2, 0.4, 0.6, 0.8) if taught in (1, 5) else ():

@@ -2,7 +2,6 @@
 
 import importlib.util
 import sys
-import types
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -66,14 +65,30 @@ def mfcc_and_tc_resnet(folder: Path, seconds: int = 3) -> Peer:
     return lambda samples: network(mfcc(samples))
 
 
-def panns_cnn14() -> Any:
+def panns_cnn14(rate: int = 32_000) -> Any:
     """panns-inference's module, with random weights. Importing its package would start a download."""
     spec = importlib.util.find_spec("panns_inference")
     if spec is None:
         raise SystemExit("This benchmark needs `pip install panns-inference`.")
-    package = sys.modules["panns_inference"] = types.ModuleType("panns_inference")
-    package.__path__ = list(spec.submodule_search_locations or [])
-    return importlib.import_module("panns_inference.models").Cnn14(32_000, 1_024, 320, 64, 50, 14_000, 527).eval()
+    sys.modules.setdefault("panns_inference", importlib.util.module_from_spec(spec))
+    front_end = (1_024, 320, 64, 50, 14_000) if rate == 32_000 else (512, 160, 64, 50, 8_000)
+    return importlib.import_module("panns_inference.models").Cnn14(rate, *front_end, 527).eval()
+
+
+def stock_yamnet(data: Path) -> Peer:
+    """Google's own file in LiteRT. It takes 15,600 samples."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(data / "yamnet/yamnet.tflite"), num_threads=1)
+    interpreter.allocate_tensors()
+    waveform, scores = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+
+    def decide(samples: Floats) -> Floats:
+        interpreter.set_tensor(waveform, samples)
+        interpreter.invoke()
+        return interpreter.get_tensor(scores)[0]
+
+    return decide
 
 
 def in_torch(module: Any) -> Peer:

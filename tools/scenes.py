@@ -24,6 +24,12 @@ def noise(length: int, slope: float, level: Decibels, rng: np.random.Generator) 
     return (samples / samples.std() * 10 ** (level / 20)).astype(np.float32)
 
 
+def quiet_hour(rng: np.random.Generator) -> Floats:
+    """A room whose noise changes in colour and level every five minutes."""
+    levels = [(-rng.uniform(0, 2), rng.uniform(-75, -45)) for _ in range(12)]
+    return np.concatenate([noise(300 * RATE, slope, level, rng) for slope, level in levels])
+
+
 class Place(NamedTuple):
     """A measured room and microphone, with steady noise."""
 

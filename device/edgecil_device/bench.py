@@ -30,7 +30,12 @@ class Speed(msgspec.Struct, frozen=True):
 
 
 def bench(
-    model: ModelLike, state: PathLike | None = None, *, hop: Seconds = DEFAULT_HOP, seconds: Seconds = 2, **options: Any
+    model: ModelLike = None,
+    state: PathLike | None = None,
+    *,
+    hop: Seconds = DEFAULT_HOP,
+    seconds: Seconds = 2,
+    **options: Any,
 ) -> Speed:
     """The paced part takes `seconds`. Other keywords go to `load`."""
     require_range("duration", seconds, 0.1, 3_600)

@@ -75,6 +75,9 @@ class Knowledge:
     def restarted(self, changes: Iterable[Change]) -> "Knowledge":
         return Knowledge(self._names, self._spaces, changes)
 
+    def name_of(self, built_in: str) -> str | None:
+        return self._names[built_in]
+
     @property
     def labels(self) -> set[str]:
         return {label for label in (*self._names.values(), *self._taught) if label is not None}

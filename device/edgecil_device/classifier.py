@@ -39,7 +39,7 @@ class Classification(msgspec.Struct, frozen=True, omit_defaults=True):
 class Classifier:
     def __init__(self, model: Bundle | Run, memory: Memory, engine: Engine) -> None:
         self.front_end, self.graph, self.memory = model.front_end, model.info.graph, memory
-        self.engine = engine
+        self.engine, self._tagger = engine, model.tagger
         # A domain's name or a rule. None follows the state.
         self.choice: str | None = None
         self._tested: set[str] = set()
@@ -59,7 +59,7 @@ class Classifier:
         if domain.info.space not in self._tested:
             require_self_test(self.engine, domain)
             self._tested.add(domain.info.space)
-        return Embedder(self.front_end, self.engine.stream(domain))
+        return Embedder(self.front_end, self.engine.stream(domain), self._tagger)
 
     def embedder(self, domain: Domain) -> Embedder:
         """For one clip at a time. Each thread has its own."""
@@ -86,15 +86,15 @@ class Classifier:
             start = first_frames(chunks, ROUTING_SECONDS / self.front_end.settings.frame_seconds)
             name, fits = self.domain_for(snapshot, [start])
             scores = self._scores(snapshot, name, chain([start], chunks))
-        head = snapshot.head(name)
+        scorer = snapshot.scorer(name)
         return Classification(
             None if isinstance(audio, np.ndarray) else os.fspath(audio),
-            label_of(head.labels, scores, head.multi_label),
+            label_of(scorer.labels, scores, scorer.multi_label),
             float(scores.max(initial=0)),
-            dict.fromkeys(snapshot.labels, 0.0) | dict(zip(head.labels, scores.tolist(), strict=True)),
+            dict.fromkeys(snapshot.labels, 0.0) | dict(zip(scorer.labels, scores.tolist(), strict=True)),
             name,
             fits,
         )
 
     def _scores(self, snapshot: Snapshot, name: str, mel_chunks: Iterable[Floats]) -> Floats:
-        return snapshot.head(name).clip_scores(self.embedder(snapshot.domains[name]).clip_windows(mel_chunks))
+        return snapshot.scorer(name).clip_scores(self.embedder(snapshot.domains[name]), mel_chunks)

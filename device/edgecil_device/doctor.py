@@ -13,10 +13,10 @@ import numpy as np
 
 from edgecil.core.bundle import Bundle
 from edgecil.core.errors import EdgecilError
+from edgecil.core.starter import NAME, open_model
 from edgecil.core.units import Floats, PathLike
 from edgecil_device.bench import bench
 from edgecil_device.engine import ENGINES, is_installed
-from edgecil_device.model import open_model
 from edgecil_device.sources import list_microphones, open_source
 
 _RATE, _SAMPLES = 16_000, 12_000
@@ -43,10 +43,7 @@ class Check(msgspec.Struct, frozen=True):
 def doctor(model: PathLike | None = None, state: PathLike | None = None, input: str | None = None) -> Iterator[Check]:
     """Tries every microphone, or only `input`."""
     yield _system()
-    if model is None:
-        yield Check("model", None, "None was named.", "Pass --model to test the engines and the speed.")
-    else:
-        yield from _model(model, state)
+    yield from _model(NAME if model is None else model, state)
     yield from _microphones(input)
 
 

@@ -29,6 +29,8 @@ MAX_PAUSE: Seconds = 0.5
 # A window that runs past either end of the audio is partly made-up silence. It decides only where no other does.
 PADDED_WEIGHT = 0.02
 _BEFORE_THE_START: Decibels = -200.0
+# AudioSet's words for an empty room. They are events only where they have a threshold of their own.
+_AMBIENCE = ("Silence", "White noise", "Pink noise", "Noise", "Static", "Inside, small room", "Environmental noise")
 
 # One value for every class, or values for some.
 PerClass = float | Mapping[str, float]
@@ -47,14 +49,17 @@ class Event(msgspec.Struct, frozen=True):
 class Setting:
     """One of the three rules, for each class. The key "*" stands for the classes that are not named."""
 
-    def __init__(self, name: str, given: PerClass, default: float, highest: float) -> None:
+    def __init__(
+        self, name: str, given: PerClass, default: float, highest: float, unless_named: Mapping[str, float] = {}
+    ) -> None:
         values = given if isinstance(given, Mapping) else {"*": given}
         self._name, self._values = name, {"*": default} | {clean_label(x): value for x, value in values.items()}
+        self._unless_named = unless_named
         for value in self._values.values():
             require_range(name, value, 0, highest)
 
     def __getitem__(self, label: str) -> float:
-        return self._values.get(label, self._values["*"])
+        return self._values.get(label, self._unless_named.get(label, self._values["*"]))
 
     def require_labels(self, labels: list[str]) -> None:
         if unknown := sorted(set(self._values) - {"*", *labels}):
@@ -68,7 +73,7 @@ class EventRules:
         self, threshold: PerClass, hold: PerClass, cooldown: PerClass, labels: list[str], overlapping: bool
     ) -> None:
         self.overlapping = overlapping
-        self.threshold = Setting("threshold", threshold, DEFAULT_THRESHOLD, 1)
+        self.threshold = Setting("threshold", threshold, DEFAULT_THRESHOLD, 1, dict.fromkeys(_AMBIENCE, math.inf))
         self.hold = Setting("hold time", hold, DEFAULT_HOLD, 86_400)
         self.cooldown = Setting("cool-down", cooldown, DEFAULT_COOLDOWN, 86_400)
         for setting in (self.threshold, self.hold, self.cooldown):

@@ -33,7 +33,7 @@ class Summary(msgspec.Struct, frozen=True):
     stages: list[StageSummary]  # empty for a bundle
 
 
-def inspect(model: ModelLike, state: PathLike | None = None) -> Summary:
+def inspect(model: ModelLike = None, state: PathLike | None = None) -> Summary:
     loaded = load(model, state)
     source, taught = loaded.source, loaded.taught
     shape = source.info if isinstance(source, Bundle) else source.info.recipe

@@ -9,7 +9,7 @@ from edgecil.core.labels import require_room_for
 from edgecil.core.parts import Parts
 from edgecil.core.units import Seconds
 from edgecil_device.changes import Change, Rename, Teach
-from edgecil_device.snapshot import Snapshot
+from edgecil_device.snapshot import Snapshot, Wanted
 from edgecil_device.state import State
 
 # How soon a stream notices what another process did.
@@ -17,8 +17,8 @@ POLL_SECONDS: Seconds = 0.5
 
 
 class Memory:
-    def __init__(self, model: Parts, state: State) -> None:
-        self._model, self._state = model, state
+    def __init__(self, model: Parts, state: State, wanted: Wanted | None) -> None:
+        self._model, self._state, self._wanted = model, state, wanted
         self._lock = threading.Lock()
         self._revision: int | None = None
         self._checked = 0.0
@@ -28,7 +28,7 @@ class Memory:
         with self._lock:
             # The revision is read first. If a change slips in after it, the next reading is merely needless.
             if (revision := self._state.revision()) != self._revision:
-                self._snapshot, self._revision = Snapshot(self._model, self._state.contents()), revision
+                self._snapshot, self._revision = Snapshot(self._model, self._state.contents(), self._wanted), revision
             self._checked = time.monotonic()
             return self._snapshot
 

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
-from edgecil.core import storage
 from edgecil.core.audio import expand_folders
-from edgecil.core.bundle import Bundle, open_bundle
+from edgecil.core.bundle import Bundle
 from edgecil.core.datasets import Data, find_clips
 from edgecil.core.domain import AUTO, BASE, MAX_DOMAINS
 from edgecil.core.errors import AudioError, EdgecilError, require_choice, require_range
-from edgecil.core.labels import clean_label
+from edgecil.core.labels import clean_label, require_labels
 from edgecil.core.progress import track
-from edgecil.core.run import Run, open_run
+from edgecil.core.run import Run
+from edgecil.core.starter import open_model
 from edgecil.core.units import Audio, Floats, PathLike, Seconds
 from edgecil.core.update import open_update
 from edgecil_device import events, takes, teaching
@@ -23,38 +23,34 @@ from edgecil_device.evaluation import Evaluation, evaluate_results
 from edgecil_device.events import Event, EventRules, PerClass
 from edgecil_device.listening import Listener
 from edgecil_device.memory import Memory
-from edgecil_device.snapshot import Snapshot
+from edgecil_device.snapshot import Snapshot, Wanted
 from edgecil_device.sources import open_source
 from edgecil_device.state import State, StoredEvent
 from edgecil_device.stream import DEFAULT_HOP, Decision, ScoreStream
 from edgecil_device.taught_file import read_taught, write_taught
 from edgecil_device.teaching import Taught
 
-ModelLike: TypeAlias = Bundle | Run | PathLike
+ModelLike: TypeAlias = Bundle | Run | PathLike | None
 
 logger = logging.getLogger("edgecil")
 
 
-def open_model(model: ModelLike) -> Bundle | Run:
-    if isinstance(model, Bundle | Run):
-        return model
-    return open_run(model) if storage.kind_of(model) == "run" else open_bundle(model)
-
-
 def load(
-    model: ModelLike,
+    model: ModelLike = None,
     state: PathLike | None = None,
     *,
     domain: str | None = None,
     engine: str | None = None,
     threads: int | None = None,
+    only: Collection[str] = (),
 ) -> "Model":
-    """Opens a bundle, which runs in int8, or a run, which runs in float.
+    """Opens a bundle, which runs in int8, or a run, which runs in float. By default it opens the starter.
 
     What it learns is kept in the folder `state`, by default the user's data folder. For `domain`, see `set_domain`.
-    `engine` is "tflite" or "onnx", by default the faster one that is installed.
+    `engine` is "tflite" or "onnx", by default the faster one that is installed. `only` names the labels to report.
     """
-    loaded = Model(open_model(model), state, engine, threads)
+    wanted = Wanted(frozenset(map(clean_label, [only] if isinstance(only, str) else only))) if only else None
+    loaded = Model(open_model(model), state, engine, threads, wanted)
     loaded.set_domain(domain)
     return loaded
 
@@ -69,14 +65,22 @@ def evaluate(
 class Model:
     """Its methods may be called from several threads. A `rate` is that of an array, by default the model's."""
 
-    def __init__(self, source: Bundle | Run, state: PathLike | None, engine: str | None, threads: int | None) -> None:
+    def __init__(
+        self,
+        source: Bundle | Run,
+        state: PathLike | None,
+        engine: str | None,
+        threads: int | None,
+        wanted: Wanted | None = None,
+    ) -> None:
         self.source, self.engine = source, choose_engine(source, engine)
         self.threads = default_threads(source.info.graph) if threads is None else threads
         self.sample_rate = source.front_end.settings.sample_rate
         self.multi_label = source.multi_label
         self._state = State(state, source)
-        self._memory = Memory(source, self._state)
-        self._classifier = Classifier(source, self._memory, engine_for(source, engine, threads))
+        self._memory = Memory(source, self._state, wanted)
+        require_labels(wanted.labels if wanted else (), self._memory.current().knowledge.labels)
+        self._classifier = Classifier(source, self._memory, engine_for(source, engine, self.threads))
 
     def __enter__(self) -> Self:
         return self

@@ -32,6 +32,9 @@ class OnnxEngine:
         options.intra_op_num_threads = self._threads
         # Idle threads would otherwise keep their cores busy between decisions.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if self._info.graph.weight_limit > 63:
+            # Slower, but only on the x86 processors whose quick kernels would saturate.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         options.log_severity_level = 3
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in constants.values()]
         for name, value in zip(constants, values, strict=True):
@@ -61,7 +64,8 @@ class OnnxStream:
     def run(self, features: Floats) -> Floats:
         if len(features) != len(self._features):
             self._features = np.empty(features.shape, np.float32)
-            self._taps = np.empty((len(features) // self.graph.stride, self.graph.output_channels), np.float32)
+            rows = 1 if self.graph.patch else len(features) // self.graph.stride
+            self._taps = np.empty((rows, self.graph.output_channels), np.float32)
             self._binding.bind_input(INPUT, *_buffer(self._features))
             self._binding.bind_output(OUTPUT, *_buffer(self._taps))
         self._features[:] = features

@@ -2,23 +2,31 @@
 
 import logging
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from edgecil.core.domain import AUTO, BASE, Domain, FeatureMap
-from edgecil.core.head import Head
 from edgecil.core.parts import Parts
 from edgecil.core.router import Router
+from edgecil.core.scoring import Scorer
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Floats
 from edgecil_device.changes import Knowledge
 from edgecil_device.state import Contents
 
 
-class Snapshot:
-    """Heads are built when they are first needed, so an idle domain costs little."""
+class Wanted(NamedTuple):
+    """The labels that a user wants to hear about."""
 
-    def __init__(self, model: Parts, contents: Contents) -> None:
+    labels: frozenset[str]
+    also_taught: bool = False
+
+
+class Snapshot:
+    """Scorers are built when they are first needed, so an idle domain costs little."""
+
+    def __init__(self, model: Parts, contents: Contents, wanted: Wanted | None = None) -> None:
         self.domains = dict(model.domains)
         # From every space that examples may have been taught in. None stands for no change.
         self._to_base: dict[str, FeatureMap | None] = {x.info.space: x.to_base for x in self.domains.values()}
@@ -30,11 +38,15 @@ class Snapshot:
                 self.domains[domain.info.name] = domain
             onward = model.former_spaces.get(update.backbone_space)
             self._to_base.setdefault(domain.info.space, _chain(domain.to_base, onward))
-        built_in = {label for domain in self.domains.values() for label in domain.labels}
+        built_in = {label for domain in self.domains.values() for label in domain.labels} | set(model.tags)
         self.knowledge = Knowledge(built_in, self.spaces, contents.changes)
-        self.labels = sorted(self.knowledge.labels)
+        self._tags = [self.knowledge.name_of(tag) for tag in model.tags]
+        self._only = wanted and wanted.labels.union(
+            filter(None, self.knowledge.taught_counts()) if wanted.also_taught else ()
+        )
+        self.labels = sorted(x for x in self.knowledge.labels if self._only is None or x in self._only)
         self.selected = contents.selected if contents.selected in self.domains else AUTO
-        self._heads: dict[str, Head] = {}
+        self._scorers: dict[str, Scorer] = {}
         if contents.foreign_changes or self.knowledge.unusable:
             logging.getLogger("edgecil").warning(
                 "Some of what this device was taught belongs to another model. It is kept, but not used here."
@@ -54,11 +66,12 @@ class Snapshot:
         credit = max(float(x.room.credit[0]) for x in self.domains.values() if x.info.space in involved)
         return self.knowledge.table(target.table(), partial(self.carry, target=target), credit)
 
-    def head(self, domain: str, table: PrototypeTable | None = None) -> Head:
+    def scorer(self, domain: str, table: PrototypeTable | None = None) -> Scorer:
         """`table` saves making the domain's table again."""
-        if domain not in self._heads:
-            self._heads[domain] = Head(table or self.table(domain))
-        return self._heads[domain]
+        if domain not in self._scorers:
+            stored = len(self.domains[domain].info.prototypes)
+            self._scorers[domain] = Scorer(table or self.table(domain), self._tags, stored, self._only)
+        return self._scorers[domain]
 
     def carry(self, embeddings: Floats, space: str, target: Domain) -> tuple[Floats, Floats]:
         """The same audio as `target`'s adapter would embed it, and what being heard in its room would add.

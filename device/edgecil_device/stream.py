@@ -79,16 +79,18 @@ class ScoreStream:
 
     def _decide(self, mel: Floats, snapshot: Snapshot) -> list[Decision]:
         name, space = self._follow(snapshot)
-        head, hop, decisions = snapshot.head(name), self.hop_steps, []
-        for embeddings, _, levels in self._embedder.push(mel, hop):
-            scores, decibels = head.scores(embeddings), self._embedder.front_end.decibels(levels)
+        scorer, hop, decisions = snapshot.scorer(name), self.hop_steps, []
+        for windows in self._embedder.push(mel, hop):
+            scores, decibels = scorer.scores(windows), self._embedder.front_end.decibels(windows.levels)
             for i in range(len(scores)):
                 self._steps += hop
                 time, new_levels = (
                     self._steps * self._step_samples / self.sample_rate,
                     decibels[i * hop : i * hop + hop],
                 )
-                decisions.append(Decision(time, head.labels, scores[i], name, space, embeddings[i], new_levels))
+                decisions.append(
+                    Decision(time, scorer.labels, scores[i], name, space, windows.embeddings[i], new_levels)
+                )
         if len(mel) >= self._kept_frames:
             self._recent.clear()
             mel = mel[-self._kept_frames :].copy()

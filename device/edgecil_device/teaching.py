@@ -50,7 +50,7 @@ def learn(classifier: Classifier, examples: Examples) -> Taught:
     domains = snapshot.domains.values()
     domain = next((x for x in domains if x.info.space == examples.space), next(iter(domains)))
     table, embeddings = snapshot.table(domain.info.name), snapshot.carry(examples.array, examples.space, domain)[0]
-    snapshot.head(domain.info.name, table)
+    snapshot.scorer(domain.info.name, table)
     return Taught(examples.label, len(embeddings), _confusable_labels(table, examples.label, embeddings))
 
 

@@ -32,7 +32,8 @@ def apply_adapter(file: bytearray, graph: Graph, adapter: Arrays, present: Array
         signed = adapter[f"{conv.name}.kernel_scales"]
         # XNNPACK refuses a negative scale, so that channel's kernel and bias change sign instead.
         flipped = present[f"{conv.name}.kernel_scales"] < 0 if present else False
-        values(f"{conv.name}.kernel", np.int8).reshape(conv.channels, -1)[(signed < 0) != flipped] *= -1
+        kernel = values(f"{conv.name}.kernel", np.int8)
+        kernel.reshape(conv.channels, -1, order="F" if conv.depthwise else "C")[(signed < 0) != flipped] *= -1
         scales(f"{conv.name}.kernel")[:] = np.abs(signed)
         scales(f"{conv.name}.bias")[:] = np.abs(signed) * adapter[f"{conv.source}.scale"]
         values(f"{conv.name}.bias", np.int32)[:] = np.where(signed < 0, -1, 1) * adapter[f"{conv.name}.bias"]

@@ -53,9 +53,11 @@ class _Runner:
                 interpreter.allocate_tensors()
                 self._frames = len(features)
             interpreter.set_tensor(self._features, features)
-            interpreter.set_tensor(self._state, state)
+            for port in self._states:
+                interpreter.set_tensor(port, state)
             interpreter.invoke()
-            state[:] = interpreter.get_tensor(self._next_state)
+            for port in self._next_states:
+                state[:] = interpreter.get_tensor(port)
             return interpreter.get_tensor(self._taps)
 
     def _start(self, domain: Domain) -> None:
@@ -74,9 +76,9 @@ class _Runner:
         interpreter = Interpreter(model_content=self.file, num_threads=self._threads)
         with _without_greeting():
             interpreter.allocate_tensors()
-        self._features, self._state = (port["index"] for port in interpreter.get_input_details())
-        self._taps, self._next_state = (port["index"] for port in interpreter.get_output_details())
-        self._interpreter, self._frames = interpreter, self.graph.stride
+        self._features, *self._states = (port["index"] for port in interpreter.get_input_details())
+        self._taps, *self._next_states = (port["index"] for port in interpreter.get_output_details())
+        self._interpreter, self._frames = interpreter, self.graph.call_frames
 
 
 class TfliteStream:

@@ -24,7 +24,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def take_model(options: dict[str, Any]) -> dict[str, Any]:
     """Removes and returns the options that `edgecil.load` takes."""
-    return {name: options.pop(name) for name in ("model", "state", "domain", "engine", "threads") if name in options}
+    return {
+        name: options.pop(name) for name in ("model", "state", "domain", "engine", "threads", "only") if name in options
+    }
 
 
 def comma_list(convert: Callable[[str], Any]) -> Callable[[Any, Any, str | None], list[Any] | None]:
@@ -56,7 +58,7 @@ hop = click.option(
 )
 state = click.option("--state", metavar="DIR", help="Where teaching is kept.  [default: the user's data folder]")
 _model = click.option(
-    "-m", "--model", envvar="EDGECIL_MODEL", show_envvar=True, required=True, help="A bundle or a run."
+    "-m", "--model", envvar="EDGECIL_MODEL", show_envvar=True, help="A bundle or a run.  [default: the starter]"
 )
 device = together(
     _model,
@@ -68,6 +70,10 @@ device = together(
 running = together(
     click.option("--domain", metavar="NAME|auto", help="A room or microphone.  [default: as `edgecil domain` set it]"),
     device,
+)
+reporting = together(
+    click.option("--only", multiple=True, metavar="LABEL", help="Report only this label. Give it once for each."),
+    running,
 )
 source = together(
     click.option("-i", "--input", help="A microphone's name, a file, or - for 16-bit PCM.  [default: the microphone]"),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
-@options.running
+@options.reporting
 def classify(files: tuple[str, ...], as_json: bool, **model: Any) -> None:
     """Name the sound in each file. A folder stands for all the audio in it."""
     loaded, failed = edgecil.load(**model), False
@@ -51,7 +51,7 @@ def _in_domain(domain: str) -> str:
 @options.per_class("--threshold", "The score that a sound needs.  [default: 0.4]")
 @options.per_class("--hold", "Seconds for which it must dominate the window.  [default: 0.5]")
 @options.per_class("--cooldown", "Repeats within this many seconds are one event.  [default: 2]")
-@options.running
+@options.reporting
 def listen(as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
     # SIGINT too, since a script starts its background jobs with that ignored.
@@ -77,7 +77,7 @@ def _describe_event(event: "Event") -> str:
 @click.argument("data")
 @options.folds
 @click.option("--picture", metavar="FILE", help="Draw the confusion matrix, as PNG, SVG or PDF.")
-@options.running
+@options.reporting
 def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: bool, **model: Any) -> None:
     """Measure a run or a bundle on labelled clips."""
     draw = edgecil.draw_confusion if picture else None
@@ -105,10 +105,8 @@ def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: b
 @options.state
 @options.as_json
 def inspect(folder: str | None, model: str | None, state: str | None, as_json: bool) -> None:
-    """Show what a run or a bundle holds, and what it was taught here."""
-    if not (chosen := folder or model):
-        raise click.UsageError("Name a run or a bundle.")
-    summary = edgecil.inspect(chosen, state)
+    """Show what a run or a bundle holds, by default the starter, and what it was taught here."""
+    summary = edgecil.inspect(folder or model, state)
     lines = [
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
         f"formats: {', '.join(summary.formats) or 'float'}",
@@ -143,7 +141,7 @@ def bench(as_json: bool, **settings: Any) -> None:
 
 
 @click.command()
-@click.option("-m", "--model", envvar="EDGECIL_MODEL", help="A bundle to try.")
+@click.option("-m", "--model", envvar="EDGECIL_MODEL", help="A bundle to try.  [default: the starter]")
 @click.option("-i", "--input", help="One microphone's name.  [default: all]")
 @options.state
 @options.as_json

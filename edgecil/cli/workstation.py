@@ -15,12 +15,25 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("data")
 @options.out
+@click.option("--from", "from_run", metavar="RUN|starter", help="Start from its backbone. --epochs fine-tunes it.")
 @options.folds
 @options.recipe
 @options.as_json
 def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
     """Train a model. After an interruption, the same command goes on where it stopped."""
     _show_stage(edgecil.train(data, out, progress=True, **options.given(settings)), out, as_json)
+
+
+@click.command("import")
+@click.argument("kind", type=click.Choice(["yamnet", "panns"]))
+@click.argument("file", required=False)
+@options.out
+@click.option("--url", help="A mirror of YAMNet's file.  [default: its public source]")
+@options.as_json
+def import_model(kind: str, file: str | None, out: str, as_json: bool, **settings: Any) -> None:
+    """Make a run of YAMNet or of a PANNs CNN14 checkpoint. With no FILE, YAMNet is downloaded."""
+    labels = edgecil.import_model(kind, file, out, progress=True, **options.given(settings)).labels
+    show({"run": out, "labels": labels}, f"Imported {kind} with {len(labels)} labels, and saved {out}.", as_json)
 
 
 @click.command()
@@ -121,4 +134,4 @@ def demo(out: str) -> None:
     edgecil.demo(out, click.echo)
 
 
-COMMANDS = (train, extend, adapt, export, demo)
+COMMANDS = (train, import_model, extend, adapt, export, demo)

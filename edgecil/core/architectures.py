@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from edgecil.core.frontend import FrontEndSettings
-from edgecil.core.graph import INPUT, Add, Conv, Graph, Operation, Pool
+from edgecil.core.graph import INPUT, Add, Conv, Graph, Operation, Patch, Pool
 from edgecil.core.units import Seconds
 
 MFCC = FrontEndSettings(
@@ -29,6 +29,19 @@ LOG_MEL = FrontEndSettings(
     preemphasis=0,
     # PANNs' floor, for a power that is divided by the FFT's size.
     power_floor=1e-10 / 1_024,
+)
+YAMNET_MEL = FrontEndSettings(
+    kind="log-mel",
+    sample_rate=16_000,
+    frame_length=400,
+    frame_hop=160,
+    fft_size=512,
+    low_hz=125,
+    high_hz=7_500,
+    preemphasis=0,
+    power_floor=0.001**2 / 512,
+    magnitude=True,
+    edges="none",
 )
 
 
@@ -65,6 +78,40 @@ def _cnn14(width: float, window: Seconds) -> Graph:
     return Graph(LOG_MEL.bands, 1, True, tuple(operations), tuple(taps[1:]), steps, lead=1, views=8)
 
 
+def panns_graph() -> Graph:
+    """CNN14 as it was published, with padding on both sides."""
+    graph = _cnn14(1, 0)
+    return Graph(64, 1, True, graph.operations, graph.taps[-3:], 2, 1, 4, Patch(192, 96, True), 63, "means", 1_024)
+
+
+def yamnet_graph() -> Graph:
+    """MobileNet v1 (Howard et al., 2017), on patches of 0.96 s."""
+    conv = partial(Conv, kernel=3, band_kernel=3, ceiling=6)
+    operations = [conv("stem", INPUT, 32, stride=2, band_stride=2)]
+    for block, channels in enumerate((64, 128, 128, 256, 256, *[512] * 6, 1_024, 1_024), 1):
+        last, stride = operations[-1], 2 if block in (2, 4, 6, 12) else 1
+        name = f"block{block}_depthwise"
+        operations.append(conv(name, last.name, last.channels, stride=stride, band_stride=stride, depthwise=True))
+        operations.append(Conv(f"block{block}", name, channels, 1, ceiling=6))
+    taps = ("block5", "block11", "block13")
+    # Its own 8-bit kernels stay as they are.
+    return Graph(64, 1, False, tuple(operations), taps, 4, 1, 8, Patch(96, 48), 127, "means", 1_024)
+
+
+def starter_graph() -> Graph:
+    """CNN14, narrowed. Its first convolution strides in place of a block, and its last block looks back less."""
+    operations: list[Operation] = []
+    taps = [INPUT]
+    for block, channels in enumerate((16, 48, 96, 144, 256), 1):
+        stride, (first, second) = 2 if block == 1 else 1, (3, 3) if block < 5 else (2, 1)
+        operations.append(Conv(f"block{block}_first", taps[-1], channels, first, stride, True, 3, stride))
+        operations.append(Conv(f"block{block}_second", operations[-1].name, channels, second, band_kernel=3))
+        if block < 5:
+            operations.append(Pool(f"block{block}", operations[-1].name))
+        taps.append(operations[-1].name)
+    return Graph(64, 1, True, tuple(operations), tuple(taps[1:]), 9, lead=1, views=8, pooling="taps", learned_limit=560)
+
+
 def _scaled(channels: tuple[int, ...], width: float) -> list[int]:
     return [max(1, round(count * width)) for count in channels]
 
@@ -79,6 +126,7 @@ class Architecture(NamedTuple):
     learning_rate: float
 
 
+PRETRAINED = ("starter", "yamnet", "panns-cnn14")
 ARCHITECTURES = {
     "tc-resnet8": Architecture(MFCC, partial(_tc_resnet, 1), 5e-3),
     "tc-resnet14": Architecture(MFCC, partial(_tc_resnet, 2), 5e-3),

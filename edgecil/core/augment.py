@@ -34,8 +34,8 @@ class Recording:
         """Cumulative over frames, from 0 to 1. Views centre on what stands out, so silence is never learned."""
         power = np.convolve(self.front_end.mean_square(self.mel), np.ones(9))[4:-4].astype(np.float64) + 1e-20
         floor = np.sort(power)[len(power) // 10]
-        if power.max() > floor * _ratio(STANDS_OUT_DB):
-            power[power < max(floor * _ratio(STANDS_OUT_DB / 2), power.max() / _ratio(40))] = 0
+        if power.max() > floor * power_ratio(STANDS_OUT_DB):
+            power[power < max(floor * power_ratio(STANDS_OUT_DB / 2), power.max() / power_ratio(40))] = 0
         cumulative = np.cumsum(np.sqrt(power))
         return cumulative / cumulative[-1]
 
@@ -49,11 +49,14 @@ class Recording:
 
 
 class Augmenter:
-    def __init__(self, front_end: FrontEnd, graph: Graph, lead: int = LEAD_STEPS) -> None:
+    def __init__(self, front_end: FrontEnd, graph: Graph, lead: int | None = None) -> None:
         self._front_end = front_end
-        self._stride = graph.stride
         self._window = graph.window * graph.stride
-        self._frames = self._window + lead * graph.stride
+        self._frames = self._window + (min(LEAD_STEPS, graph.memory) if lead is None else lead) * graph.stride
+        # How far before a window's end its sound lies. A causal network needs time to answer, and patches do not.
+        self._reach = (
+            (graph.stride // 2, self._window) if graph.patch else (2 * graph.stride, self._window - graph.stride)
+        )
         settings = front_end.settings
         self._frame_seconds = settings.frame_seconds
         white = np.random.default_rng(0).standard_normal(3 * self._frames * settings.frame_hop, np.float32)
@@ -67,7 +70,7 @@ class Augmenter:
         With `edge_chance` it may run past the recording's ends, as a live window does.
         """
         length = len(recording.mel)
-        end = recording.frame_at(at) + int(rng.integers(2 * self._stride, self._window - self._stride))
+        end = recording.frame_at(at) + int(rng.integers(*self._reach))
         if rng.random() >= edge_chance:
             end = min(max(end, min(length, self._window)), max(length, self._window))
         start = end - self._frames
@@ -80,38 +83,38 @@ class Augmenter:
         """A crop as it might be heard elsewhere, perhaps with `other` behind it."""
         mel = self.crop(recording, at, rng, edge_chance=0.25)
         if rng.random() < 0.5:
-            mel = self._shift_pitch(mel, rng.uniform(-1.5, 1.5))
+            mel = self.shift_pitch(mel, rng.uniform(-1.5, 1.5))
         if other is not None:
             behind = self.crop(other, rng.random(), rng)
-            mel += behind * (self._peak(mel) / self._peak(behind) / _ratio(rng.uniform(*OTHER_SOUND_BELOW_PEAK_DB)))
+            mel += behind * (self.peak(mel) / self.peak(behind) / power_ratio(rng.uniform(*OTHER_SOUND_BELOW_PEAK_DB)))
         if rng.random() < 0.3:
-            mel = self._reverberate(mel, rng)
-        mel *= self._microphone(rng) * _ratio(rng.uniform(*GAIN_DB))
+            mel = self.reverberate(mel, rng)
+        mel *= self.microphone(rng) * power_ratio(rng.uniform(*GAIN_DB))
         if rng.random() < 0.6:
-            power = self._peak(mel) / _ratio(rng.uniform(*NOISE_BELOW_PEAK_DB))
+            power = self.peak(mel) / power_ratio(rng.uniform(*NOISE_BELOW_PEAK_DB))
             mel += self.noise(rng, rng.uniform(*NOISE_SLOPES), power)
         return mel
 
     def noise(self, rng: np.random.Generator, slope: float, power: float) -> Floats:
         """A crop of steady noise whose mean square is `power`."""
         start = rng.integers(len(self._white_noise) - self._frames)
-        colour = (self._front_end.band_hz / 1000) ** slope * self._microphone(rng)
+        colour = (self._front_end.band_hz / 1000) ** slope * self.microphone(rng)
         mel = self._white_noise[start : start + self._frames] * colour.astype(np.float32)
         return mel * (power / float(self._front_end.mean_square(mel).mean()))
 
-    def _peak(self, mel: Floats) -> float:
+    def peak(self, mel: Floats) -> float:
         return float(self._front_end.mean_square(mel).max()) + 1e-12
 
-    def _shift_pitch(self, mel: Floats, bands: float) -> Floats:
+    def shift_pitch(self, mel: Floats, bands: float) -> Floats:
         sources = np.clip(self._bands - bands, 0, self._bands[-1])
         return mel @ np.maximum(1 - np.abs(self._bands[:, None] - sources), 0).astype(np.float32)
 
-    def _microphone(self, rng: np.random.Generator) -> Floats:
+    def microphone(self, rng: np.random.Generator) -> Floats:
         """A smooth response, as a power gain for each band."""
         decibels = rng.normal(0, rng.uniform(0, 3), len(self._ripples)) @ self._ripples
         return (10 ** (decibels / 10)).astype(np.float32)
 
-    def _reverberate(self, mel: Floats, rng: np.random.Generator) -> Floats:
+    def reverberate(self, mel: Floats, rng: np.random.Generator) -> Floats:
         """Adds a room's tail, which falls by 60 dB over the reverberation time."""
         reverberation_time, wet = rng.uniform(0.15, 1.2), rng.uniform(0.1, 0.8)
         decibels = 60 * self._frame_seconds / reverberation_time * np.arange(self._frames)
@@ -122,5 +125,5 @@ class Augmenter:
         return np.ascontiguousarray(np.lib.stride_tricks.sliding_window_view(padded, self._frames)[::-1]) @ mel
 
 
-def _ratio(decibels: Decibels) -> float:
+def power_ratio(decibels: Decibels) -> float:
     return float(10 ** (decibels / 10))

@@ -19,7 +19,29 @@ class BackboneStream(Protocol):
     contexts: dict[str, NDArray[Any]]
 
     def run(self, features: Floats) -> Floats:
-        """[steps * stride, input size] to [steps, output channels]. The result is valid until the next call."""
+        """[steps * stride, input size] to [steps, output channels]. The result is valid until the next call.
+
+        A graph with patches takes all the frames as one patch, and gives one row.
+        """
+
+
+class PatchStream:
+    """Makes a stream of a backbone that takes patches."""
+
+    def __init__(self, backbone: BackboneStream) -> None:
+        self.graph, self._backbone = backbone.graph, backbone
+        self._frames, self._hop = self.graph.call_frames, self.graph.stride
+        self._overlap = np.zeros((self._frames - self._hop, self.graph.input_size), np.float32)
+        self.contexts: dict[str, NDArray[Any]] = {INPUT: self._overlap}
+        self._taps = self.graph.output_channels
+
+    def run(self, features: Floats) -> Floats:
+        joined = np.concatenate((self._overlap, features))
+        self._overlap[:] = joined[len(features) :]
+        rows = np.empty((len(features) // self._hop, self._taps), np.float32)
+        for step in range(len(rows)):
+            rows[step] = self._backbone.run(joined[step * self._hop :][: self._frames])
+        return rows
 
 
 def fold_batch_norm(name: str, weights: Arrays) -> tuple[Floats, Floats]:
@@ -31,19 +53,22 @@ def fold_batch_norm(name: str, weights: Arrays) -> tuple[Floats, Floats]:
 class FloatStream:
     def __init__(self, graph: Graph, weights: Arrays) -> None:
         self.graph = graph
-        self.contexts: dict[str, NDArray[Any]] = {}
+        self.contexts: dict[str, NDArray[Any]] = {
+            conv.name: np.zeros(graph.context_shape(conv), np.float32) for conv in graph.stateful
+        }
         self._input_norm = fold_batch_norm(INPUT, weights) if graph.input_norm else None
         self._folded: dict[str, tuple[Floats, Floats]] = {}
         for conv in graph.convolutions:
             gain, bias = fold_batch_norm(conv.name, weights)
             kernel = weights[f"convs.{conv.name}.weight"].transpose(2, 3, 1, 0).reshape(-1, conv.channels)
             self._folded[conv.name] = kernel * gain, bias
-            if conv.context > 0:
-                self.contexts[conv.name] = np.zeros(graph.context_shape(conv), np.float32)
         self._tap_means = {tap: np.full(n := graph.cells_per_step(tap), 1 / n, np.float32) for tap in graph.taps}
 
     def run(self, features: Floats) -> Floats:
         tensors = self.activations(features)
+        if self.graph.patch:
+            peak = [tensors[self.graph.taps[-1]].mean(1).max(0)] if self.graph.has_peak else []
+            return np.hstack([tensors[tap].mean((0, 1)) for tap in self.graph.taps] + peak)[None]
         return np.hstack(
             [mean @ tensors[tap].reshape(-1, len(mean), tensors[tap].shape[2]) for tap, mean in self._tap_means.items()]
         )
@@ -58,7 +83,7 @@ class FloatStream:
             if isinstance(op, Add):
                 tensors[op.name] = np.maximum(source + tensors[op.shortcut], 0)
             elif isinstance(op, Pool):
-                corners = np.ndindex(op.stride, op.stride)
+                corners, source = np.ndindex(op.stride, op.stride), source[: len(source) // op.stride * op.stride]
                 tensors[op.name] = np.mean([source[i :: op.stride, j :: op.stride] for i, j in corners], 0)
             else:
                 tensors[op.name] = self._convolve(op, source)
@@ -74,17 +99,24 @@ class FloatStream:
         return {name: max(peak, at_least.get(name, 1e-3)) for name, peak in found.items()}
 
     def _convolve(self, conv: Conv, source: Floats) -> Floats:
-        frames, bands, channels = source.shape
-        if conv.context > 0:
+        frames, bands, channels = len(source) // conv.stride, source.shape[1] // conv.band_stride, source.shape[2]
+        if (context := self.graph.context(conv)) > 0:
             source = np.concatenate((self.contexts[conv.name], source))
-            self.contexts[conv.name][:] = source[-conv.context :]
+            self.contexts[conv.name][:] = source[-context:]
         else:
-            source = np.ascontiguousarray(source[-conv.context :])
-        if margin := conv.band_kernel // 2:
-            source = np.pad(source, ((0, 0), (margin, margin), (0, 0)))
+            source = np.ascontiguousarray(source[-context:])
+        if conv.band_kernel > 1:
+            source = np.pad(source, (*self.graph.padding(conv), (0, 0)))
         frame, band, value = source.strides
-        shape = frames // conv.stride, bands, conv.kernel, conv.band_kernel * channels
-        patches = np.ndarray(shape, np.float32, source, 0, (conv.stride * frame, band, frame, value))
+        shape = frames, bands, conv.kernel, conv.band_kernel, channels
+        strides = conv.stride * frame, conv.band_stride * band, frame, band, value
+        patches = np.ndarray(shape, np.float32, source, 0, strides)
         kernel, bias = self._folded[conv.name]
-        result = np.ascontiguousarray(patches).reshape(-1, len(kernel)) @ kernel + bias
+        if conv.depthwise:
+            result = np.einsum("tbijc,ijc->tbc", patches, kernel.reshape(shape[2:]))
+        else:
+            result = np.ascontiguousarray(patches).reshape(-1, len(kernel)) @ kernel
+        result += bias
+        if conv.ceiling:
+            np.minimum(result, conv.ceiling, out=result)
         return (np.maximum(result, 0, out=result) if conv.relu else result).reshape(-1, bands, conv.channels)

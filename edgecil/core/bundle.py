@@ -37,6 +37,6 @@ class Bundle(Parts):
 
 
 def open_bundle(folder: PathLike) -> Bundle:
-    (front_end, domains, former), info, files = read_parts(folder, "bundle", BundleInfo)
+    parts, info, files = read_parts(folder, "bundle", BundleInfo)
     backbones = {name: files[f"backbone.{name}"] for name in FORMATS if f"backbone.{name}" in files}
-    return Bundle(front_end, domains, former, info, backbones)
+    return Bundle(**parts, info=info, backbones=backbones)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from edgecil.core.audio import find_audio, is_audio
 from edgecil.core.errors import EdgecilError
 from edgecil.core.labels import require_room_for
 from edgecil.core.layouts import Clip as Clip
@@ -33,6 +34,17 @@ def find_clips(data: Data, folds: Collection[int] | None = None, domain_by: str 
         raise EdgecilError("The data holds no clips.", "Give at least one labelled recording.")
     require_room_for(len(labels_of(clips)))
     return clips
+
+
+def find_any_clips(data: Data, folds: Collection[int] | None = None) -> list[Clip]:
+    """Also takes one recording, or a folder with no subfolders. Those have no labels."""
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        return find_clips(data, folds)
+    path = Path(data).absolute()
+    files = find_audio(path) if path.is_dir() else [path] if is_audio(path) else []
+    if files and all(path in (file, file.parent) for file in files):
+        return find_clips([Clip(str(file), (), str(file)) for file in files], folds)
+    return find_clips(data, folds)
 
 
 def labels_of(clips: Sequence[Clip]) -> list[str]:

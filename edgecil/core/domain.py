@@ -72,7 +72,7 @@ class Domain:
     # What its audio is like; see `router`.
     profile: Arrays
     room: Room
-    # None in the base domain.
+    # None where the backbone is the base domain's.
     from_base: FeatureMap | None = None
     to_base: FeatureMap | None = None
 
@@ -86,9 +86,17 @@ class Domain:
             Room(np.zeros_like(table.centre), np.zeros(1)),
         )
 
+    @classmethod
+    def bare(cls, space: str) -> "Domain":
+        """A base domain with no table yet, which is enough to run its backbone."""
+        return cls(DomainInfo(BASE, space, ()), {}, {}, {}, Room(np.zeros(0), np.zeros(1)))
+
     @property
     def labels(self) -> list[str]:
         return sorted({label for label in self.info.prototypes if label is not None})
+
+    def way_to_base(self) -> FeatureMap:
+        return self.to_base or FeatureMap.identity(len(self.packed_table["learned_variance"]))
 
     def table(self) -> PrototypeTable:
         return PrototypeTable.from_arrays(self.info.prototypes, self.packed_table)

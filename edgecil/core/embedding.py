@@ -1,18 +1,16 @@
 """Mel power to one embedding for each window: statistics of the backbone's taps, and of its input."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from edgecil.core.backbone import BackboneStream
+from edgecil.core.backbone import BackboneStream, PatchStream
 from edgecil.core.frontend import FrontEnd
+from edgecil.core.tagger import Tagger
 from edgecil.core.units import Floats, Seconds
 
-# A wide backbone's features are folded down to this many, since the head's covariance grows with the square.
-MAX_LEARNED = 512
 # A window is pooled twice. Weighting each step by its power raised to this finds a short sound in a long silence,
 # and even weights keep the texture around it.
 LOUDNESS_EXPONENT = 0.6
@@ -30,13 +28,8 @@ def weighted_moments(weights: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (abs(variance) + ROOT_OFFSET) ** 0.5
 
 
-def folded_size(size: int) -> int:
-    return size // math.ceil(size / MAX_LEARNED)
-
-
-def fold(features: Tensor) -> Tensor:
-    """[windows, size] to [windows, folded size], in NumPy or in torch. Each result sums features that lie far apart."""
-    size = folded_size(features.shape[1])  # type: ignore[attr-defined]
+def fold(features: Tensor, size: int) -> Tensor:
+    """[windows, any size] to [windows, size], in NumPy or in torch. Each result sums features that lie far apart."""
     layers = features.shape[1] // size  # type: ignore[attr-defined]
     return features[:, : layers * size].reshape(-1, layers, size).sum(1) / layers**0.5  # type: ignore[index]
 
@@ -45,15 +38,18 @@ class Windows(NamedTuple):
     embeddings: Floats  # [windows, size]
     loudness: Floats  # [windows]; only ratios mean anything
     levels: Floats  # [steps], of every new step; see FrontEnd.decibels
+    # A tagger's scores: [windows, labels], weighted by loudness, and [steps, labels].
+    tags: Floats | None = None
+    step_tags: Floats | None = None
 
 
 class Embedder:
     """Holds one stream's last window. It starts as if silence had always come before."""
 
-    def __init__(self, front_end: FrontEnd, backbone: BackboneStream) -> None:
-        self.front_end = front_end
-        self._backbone = backbone
+    def __init__(self, front_end: FrontEnd, backbone: BackboneStream, tagger: Tagger | None = None) -> None:
+        self.front_end, self._backbone, self.tagger = front_end, backbone, tagger
         graph, settings = backbone.graph, front_end.settings
+        self._stream = PatchStream(backbone) if graph.patch else backbone
         self.graph, self.stride, self.window = graph, graph.stride, graph.window
         self.step_seconds: Seconds = self.stride * settings.frame_seconds
         self._inputs, self._columns = graph.input_size, settings.statistics_columns
@@ -62,12 +58,18 @@ class Embedder:
         self._exponent = np.array(LOUDNESS_EXPONENT * front_end.deviation[-1], np.float32)
         self._root_offset = np.array(ROOT_OFFSET, np.float32)
         self._weights = cache(partial(_window_weights, self.window))
-        self._lay_out(graph.output_channels)
+        self._taps, self._pooled, self.learned_size = graph.output_channels, graph.pooled_size, graph.learned_size
+        if graph.pooling == "all":
+            self._advance, self._pool = self._advance_all, self._pool_all
+            self._lay_out()
+        else:
+            self._advance, self._pool = self._advance_taps, self._pool_taps
+            self._row_size, self.size = 1 + self._taps + (len(tagger.labels) if tagger else 0), self.learned_size
 
         self._history: Floats = np.zeros((self.window - 1, self._row_size), np.float32)
         self._silent_history = self._advance(self.silence(graph.memory + 2))[-1:].repeat(self.window - 1, 0)
         self._history = self._silent_history
-        self._silent_contexts = {name: context.copy() for name, context in backbone.contexts.items()}
+        self._silent_contexts = {name: context.copy() for name, context in self._stream.contexts.items()}
 
     def silence(self, steps: int) -> Floats:
         return np.zeros((steps * self.stride, self.front_end.settings.bands), np.float32)
@@ -75,7 +77,7 @@ class Embedder:
     def reset(self) -> None:
         self._history = self._silent_history
         for name, context in self._silent_contexts.items():
-            self._backbone.contexts[name][:] = context
+            self._stream.contexts[name][:] = context
 
     def push(self, mel: Floats, hop: int = 1) -> Iterator[Windows]:
         """Mel power, in whole hops of `hop` steps, to the window that ends at each hop, a block at a time."""
@@ -83,7 +85,9 @@ class Embedder:
         for start in range(0, len(mel), block):
             yield self._pool(self._advance(mel[start : start + block]), hop)
 
-    def clip_windows(self, mel_chunks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+    def clip_windows(
+        self, mel_chunks: Iterable[Floats], on_tags: Callable[[Floats], None] | None = None
+    ) -> Iterator[tuple[Floats, Floats]]:
         """Embeddings and loudness of the windows that lie inside a clip. A short clip is padded to one window.
 
         Every chunk but the last holds whole steps.
@@ -91,7 +95,9 @@ class Embedder:
         self.reset()
         early = self.window - 1
         for mel in self._padded(mel_chunks):
-            for embeddings, loudness, _ in self.push(mel):
+            for embeddings, loudness, _, _, step_tags in self.push(mel):
+                if on_tags and step_tags is not None:
+                    on_tags(step_tags)
                 if len(embeddings) > early:
                     yield embeddings[early:], loudness[early:]
                 early = max(early - len(embeddings), 0)
@@ -99,7 +105,12 @@ class Embedder:
     def embed_crop(self, mel: Floats) -> Floats:
         """The embedding of the last window of a crop that stands alone."""
         self.reset()
-        return self._pool(self._advance(mel)[-self.window :]).embeddings[0]
+        return self._pool(self._advance(mel)[-self.window :], 1).embeddings[0]
+
+    def tag_whole(self, mel: Floats) -> Floats:
+        """The tagger's scores for all of `mel` as one patch."""
+        assert self.tagger
+        return self.tagger.scores(self._backbone.run(np.ascontiguousarray(self.front_end.bands_and_level(mel)[0])))[0]
 
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
         steps = 0
@@ -110,24 +121,23 @@ class Embedder:
             yield mel
         yield self.silence(max(self.window - steps, 0))
 
-    def _lay_out(self, taps: int) -> None:
+    def _lay_out(self) -> None:
         """A row is one step: each column's mean, spread and change, then the taps. An embedding picks its moments."""
         columns = self._columns
-        self._row_size = 3 * columns + taps
+        self._row_size = 3 * columns + self._taps
         index = np.arange(2 * 2 * self._row_size).reshape(2, 2, -1).swapaxes(0, 1)  # [moment, weighting, row]
         learned = index[:, 0, 3 * columns :]
-        self._learned, self.learned_size = learned.size, folded_size(learned.size)
         positive = [learned, index[0, 0, columns : 3 * columns], index[1, 0, : 3 * columns]]
         positive += [index[0, 1, columns : 2 * columns], index[1, 1, : 2 * columns]]
         self._picks = np.concatenate([part.ravel() for part in [*positive, index[0, :, :columns]]])
         self._positive = sum(part.size for part in positive)
-        self.size = len(self._picks) - self._learned + self.learned_size
+        self.size = len(self._picks) - self._pooled + self.learned_size
 
-    def _advance(self, mel: Floats) -> Floats:
+    def _advance_all(self, mel: Floats) -> Floats:
         """The kept rows, and after them one for each new step."""
         columns, kept = self._columns, self.window - 1
         features = self.front_end.features(mel)
-        taps = self._backbone.run(features[:, : self._inputs])
+        taps = self._stream.run(features[:, : self._inputs])
         frames = features[:, -columns:].reshape(-1, self.stride, columns)
         mean = self._step_mean @ frames
         frames -= mean[:, None]
@@ -140,19 +150,47 @@ class Embedder:
         self._history = rows[-kept:]
         return rows
 
-    def _pool(self, rows: Floats, hop: int = 1) -> Windows:
-        in_window, weights, loud_weights = self._weights(len(rows), hop)
-        levels = rows[:, self._columns - 1]
-        loudness = np.exp(self._exponent * levels)
-        totals = in_window.dot(loudness)
-        np.divide(in_window * loudness, totals[:, None], loud_weights)
+    def _pool_all(self, rows: Floats, hop: int) -> Windows:
+        weights, totals = self._weigh(levels := rows[:, self._columns - 1], hop)
         moments = np.concatenate(weighted_moments(weights, rows), 1)
         embeddings = moments.reshape(len(totals), -1).take(self._picks, 1)
         positive = embeddings[:, : self._positive]
         np.sqrt(positive + self._root_offset, positive)
-        if self._learned > MAX_LEARNED:
-            embeddings = np.hstack((fold(embeddings[:, : self._learned]), embeddings[:, self._learned :]))
+        if self._pooled > self.learned_size:
+            learned = fold(embeddings[:, : self._pooled], self.learned_size)
+            embeddings = np.hstack((learned, embeddings[:, self._pooled :]))
         return Windows(embeddings, totals, levels[self.window - 1 :])
+
+    def _advance_taps(self, mel: Floats) -> Floats:
+        """A pretrained backbone needs no help from statistics. Its rows are the level, the taps and the tags."""
+        bands, levels = self.front_end.bands_and_level(mel)
+        taps, kept = self._stream.run(bands), self.window - 1
+        rows = np.empty((kept + len(taps), self._row_size), np.float32)
+        rows[:kept] = self._history
+        rows[kept:, 0] = levels.reshape(-1, self.stride).dot(self._step_mean)
+        rows[kept:, 1 : 1 + self._taps] = taps
+        if self.tagger:
+            rows[kept:, 1 + self._taps :] = self.tagger.scores(taps)
+        self._history = rows[-kept:]
+        return rows
+
+    def _pool_taps(self, rows: Floats, hop: int) -> Windows:
+        (weights, totals), end, new = self._weigh(rows[:, 0], hop), 1 + self._taps, rows[self.window - 1 :]
+        if self._pooled > self._taps:
+            means, deviations = weighted_moments(weights[::2], rows)
+            pooled = np.concatenate((means[:, 1:end], deviations[:, 1:end]), 1)
+        else:
+            pooled = (means := weights[::2].dot(rows))[:, 1:end]
+        embeddings = fold(np.sqrt(pooled + self._root_offset), self.learned_size)
+        return Windows(embeddings, totals, new[:, 0], *((means[:, end:], new[:, end:]) if self.tagger else ()))
+
+    def _weigh(self, levels: Floats, hop: int) -> tuple[Floats, Floats]:
+        """Each window's weights on the rows, by loudness and then evenly; and its loudness."""
+        in_window, weights, loud_weights = self._weights(len(levels), hop)
+        loudness = np.exp(self._exponent * levels)
+        totals = in_window.dot(loudness)
+        np.divide(in_window * loudness, totals[:, None], loud_weights)
+        return weights, totals
 
 
 def _window_weights(window: int, rows: int, hop: int) -> tuple[Floats, Floats, Floats]:

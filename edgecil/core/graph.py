@@ -1,11 +1,12 @@
 """The one description of a network. The torch module, the float runtime and the exporters are all built from it.
 
-A tensor is [frames, bands, channels]. Every operation is causal, so that a network can run on a stream.
+A tensor is [frames, bands, channels]. Our own networks are causal, so that they can run on a stream. An imported one
+runs on patches, since it has learned to rely on their edges.
 """
 
 import math
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 
@@ -14,7 +15,7 @@ BATCH_NORM_EPSILON = 1e-5
 
 
 class Conv(msgspec.Struct, frozen=True, tag="conv"):
-    """A convolution, then batch norm. `kernel` and `stride` are in time; the bands are padded to keep their number."""
+    """A convolution, then batch norm. `kernel` and `stride` are in time."""
 
     name: str
     source: str
@@ -23,6 +24,10 @@ class Conv(msgspec.Struct, frozen=True, tag="conv"):
     stride: int = 1
     relu: bool = True
     band_kernel: int = 1
+    band_stride: int = 1
+    depthwise: bool = False
+    # Where the ReLU levels off.
+    ceiling: float | None = None
 
     @property
     def context(self) -> int:
@@ -49,8 +54,17 @@ class Pool(msgspec.Struct, frozen=True, tag="pool"):
 Operation: TypeAlias = Conv | Add | Pool
 
 
+class Patch(msgspec.Struct, frozen=True):
+    """Each step of `hop` frames, the network sees the last `frames` afresh, padded with zeros on both sides."""
+
+    frames: int
+    hop: int
+    # As in PANNs: the last tap's peak over time is put out too, and a file is tagged whole, not patch by patch.
+    peak: bool = False
+
+
 class Graph(msgspec.Struct, frozen=True):
-    """One step of `stride` frames in; each tap's mean over that step and over its bands out."""
+    """One step of `stride` frames in; each tap's mean over that step, or its patch, and over its bands out."""
 
     input_bands: int
     input_channels: int
@@ -63,6 +77,18 @@ class Graph(msgspec.Struct, frozen=True):
     lead: int
     # How many views of a recording make one example.
     views: int
+    patch: Patch | None = None
+    # Kernels have 7 bits by default: x86 without VNNI adds pairs of products in 16 bits, and these cannot saturate.
+    weight_limit: int = 63
+    # What an embedding holds: the taps' means; their deviations too; or statistics of the input as well.
+    pooling: Literal["means", "taps", "all"] = "all"
+    # The taps' part is folded down to at most this many numbers, since the head's covariance grows with the square.
+    learned_limit: int = 512
+
+    @property
+    def stateful(self) -> list[Conv]:
+        """The convolutions that keep a context."""
+        return [conv for conv in self.convolutions if self.context(conv) > 0]
 
     @property
     def convolutions(self) -> list[Conv]:
@@ -74,11 +100,28 @@ class Graph(msgspec.Struct, frozen=True):
 
     @property
     def stride(self) -> int:
-        return self.period(self.operations[-1].name)
+        return self.patch.hop if self.patch else self.period(self.operations[-1].name)
+
+    @property
+    def call_frames(self) -> int:
+        """The frames that a backbone's file takes to give one row."""
+        return self.patch.frames if self.patch else self.stride
+
+    @property
+    def has_peak(self) -> bool:
+        return self.patch is not None and self.patch.peak
 
     @property
     def output_channels(self) -> int:
-        return sum(map(self.channels, self.taps))
+        return sum(map(self.channels, self.taps)) + self.has_peak * self.channels(self.taps[-1])
+
+    @property
+    def pooled_size(self) -> int:
+        return self.output_channels * (1 if self.pooling == "means" else 2)
+
+    @property
+    def learned_size(self) -> int:
+        return self.pooled_size // math.ceil(self.pooled_size / self.learned_limit)
 
     @property
     def weight_count(self) -> int:
@@ -87,19 +130,29 @@ class Graph(msgspec.Struct, frozen=True):
     @property
     def is_large(self) -> bool:
         """Whether a second copy of the weights would matter on a device."""
-        return self.weight_count > 2_000_000
+        return self.weight_count > 4_000_000
 
     @property
     def memory(self) -> int:
-        """An upper bound on the steps that one output depends on."""
+        """An upper bound on the earlier steps that one output depends on."""
+        if self.patch:
+            return math.ceil(self.patch.frames / self.patch.hop) - 1
         return sum((conv.kernel - 1) * self.period(conv.source) for conv in self.convolutions) // self.stride + 1
 
     @property
     def context_size(self) -> int:
-        return sum(math.prod(self.context_shape(conv)) for conv in self.convolutions if conv.context > 0)
+        return sum(math.prod(self.context_shape(conv)) for conv in self.stateful)
 
     def kernel_shape(self, conv: Conv) -> tuple[int, int, int, int]:
-        return conv.channels, self.channels(conv.source), conv.kernel, conv.band_kernel
+        return conv.channels, 1 if conv.depthwise else self.channels(conv.source), conv.kernel, conv.band_kernel
+
+    def context(self, conv: Conv) -> int:
+        return 0 if self.patch else conv.context
+
+    def padding(self, conv: Conv) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Zeros before and after, in time and in bands. An odd one comes after, as in TensorFlow."""
+        frames, bands = conv.context if self.patch else 0, conv.band_kernel - conv.band_stride
+        return (frames // 2, frames - frames // 2), (bands // 2, bands - bands // 2)
 
     def context_shape(self, conv: Conv) -> tuple[int, int, int]:
         return conv.context, self.bands(conv.source), self.channels(conv.source)
@@ -108,7 +161,8 @@ class Graph(msgspec.Struct, frozen=True):
         return next((op.channels for op in self._lineage(name) if isinstance(op, Conv)), self.input_channels)
 
     def bands(self, name: str) -> int:
-        return self.input_bands // math.prod(op.stride for op in self._lineage(name) if isinstance(op, Pool))
+        strided = (op for op in self._lineage(name) if not isinstance(op, Add))
+        return self.input_bands // math.prod(op.band_stride if isinstance(op, Conv) else op.stride for op in strided)
 
     def period(self, name: str) -> int:
         """Input frames for each frame of this tensor."""
@@ -116,7 +170,7 @@ class Graph(msgspec.Struct, frozen=True):
 
     def cells_per_step(self, name: str) -> int:
         """Frames times bands."""
-        return self.stride // self.period(name) * self.bands(name)
+        return self.call_frames // self.period(name) * self.bands(name)
 
     def _lineage(self, name: str) -> Iterator[Operation]:
         for operation in reversed(self.operations):

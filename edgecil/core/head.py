@@ -41,7 +41,7 @@ class Head:
         offset = np.pad(bias / TEMPERATURE, (0, table.whitening.shape[1])) - table.centre @ matrix
         self._matrix, self._offset = np.asfortranarray(matrix, np.float32), offset[None].astype(np.float32)
 
-        doubtful, even = cosine_cutoffs(table.agreements[order])
+        doubtful, even = cosine_cutoffs(table.agreements[order], table.strictness)
         slopes = np.log(9) / (even - doubtful)
         self._directions = (table.directions(table.means[order]) * slopes[:, None]).astype(np.float32)
         self._cutoffs = (even * slopes).astype(np.float32)
@@ -95,10 +95,10 @@ def _limited(credits: Floats, products: Floats, owners: Integers) -> Floats:
     return np.minimum(credits, limits.min(1, initial=np.inf))
 
 
-def cosine_cutoffs(agreements: Floats) -> tuple[Floats, Floats]:
+def cosine_cutoffs(agreements: Floats, strictness: float = 0) -> tuple[Floats, Floats]:
     """For each prototype, the cosines at which familiarity is 0.1 and 0.5.
 
     They follow how well its own examples agree: a doorbell is held to more than dogs are.
     """
     agreements = np.maximum(agreements, 0.4)
-    return 0.58 * agreements**3, 0.7 * agreements
+    return np.maximum(0.58 * agreements**3, strictness * agreements), max(0.7, strictness + 0.3) * agreements

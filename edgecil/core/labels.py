@@ -1,6 +1,8 @@
 """What a class may be called."""
 
+import difflib
 import unicodedata
+from collections.abc import Collection, Iterable
 
 from edgecil.core.errors import EdgecilError
 
@@ -17,6 +19,14 @@ def clean_label(text: str, subject: str = "label") -> str:
             f"Use 1 to {MAX_LABEL_LENGTH} characters, and no control characters.",
         )
     return label
+
+
+def require_labels(wanted: Iterable[str], labels: Collection[str]) -> None:
+    if unknown := sorted(set(wanted) - set(labels)):
+        lowered = {label.lower(): label for label in labels}
+        close = [repr(lowered[x]) for x in difflib.get_close_matches(unknown[0].lower(), lowered)]
+        guess = f"Did you mean {' or '.join(close)}? " if close else ""
+        raise EdgecilError(f"{unknown[0]!r} is not a label.", f"{guess}`edgecil inspect` lists them.")
 
 
 def require_room_for(classes: int) -> None:

@@ -1,6 +1,6 @@
 """What runs and bundles have in common, and how it is stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -9,6 +9,7 @@ from edgecil.core import storage
 from edgecil.core.domain import BASE, Domain, DomainInfo, FeatureMap
 from edgecil.core.frontend import FrontEnd, FrontEndSettings
 from edgecil.core.table import PrototypeTable
+from edgecil.core.tagger import Tagger
 from edgecil.core.units import PathLike
 
 Info = TypeVar("Info")
@@ -18,6 +19,7 @@ class _Manifest(msgspec.Struct, Generic[Info]):
     info: Info
     front_end: FrontEndSettings
     domains: list[DomainInfo]
+    tags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Parts:
     domains: dict[str, Domain]
     # From each space that this model once had to its base space, so that what a device learned there still counts.
     former_spaces: dict[str, FeatureMap]
+    tagger: Tagger | None = field(default=None, kw_only=True)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.tagger.labels if self.tagger else ()
 
     @property
     def space(self) -> str:
@@ -43,11 +50,15 @@ class Parts:
         files = files | {f"domain{i}.safetensors": domain.pack() for i, domain in enumerate(self.domains.values())}
         files["front_end.safetensors"] = storage.pack(self.front_end.arrays())
         files["former_spaces.safetensors"] = storage.pack_groups({s: x.arrays() for s, x in self.former_spaces.items()})
-        manifest = _Manifest(info, self.front_end.settings, [domain.info for domain in self.domains.values()])
+        if self.tagger:
+            files["tagger.safetensors"] = storage.pack(self.tagger.arrays)
+        manifest = _Manifest(info, self.front_end.settings, [x.info for x in self.domains.values()], self.tags)
         return storage.write_folder(folder, kind, manifest, files)
 
 
-def read_parts(folder: PathLike, kind: storage.Kind, info_type: type[Info]) -> tuple[list[Any], Info, storage.Readers]:
+def read_parts(
+    folder: PathLike, kind: storage.Kind, info_type: type[Info]
+) -> tuple[dict[str, Any], Info, storage.Readers]:
     """The fields of `Parts`, the info, and the files."""
     manifest, files = storage.read_folder(folder, kind, _Manifest[info_type])  # type: ignore[valid-type]
     front_end = FrontEnd(manifest.front_end, **storage.unpack(files["front_end.safetensors"]()))
@@ -55,4 +66,5 @@ def read_parts(folder: PathLike, kind: storage.Kind, info_type: type[Info]) -> t
     former = {
         space: FeatureMap(**x) for space, x in storage.unpack_groups(files["former_spaces.safetensors"]()).items()
     }
-    return [front_end, domains, former], manifest.info, files
+    tagger = Tagger(manifest.tags, storage.unpack(files["tagger.safetensors"]())) if manifest.tags else None
+    return {"front_end": front_end, "domains": domains, "former_spaces": former, "tagger": tagger}, manifest.info, files

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from edgecil.core import storage
-from edgecil.core.architectures import ARCHITECTURES
+from edgecil.core.architectures import ARCHITECTURES, PRETRAINED
 from edgecil.core.backbone import FloatStream
 from edgecil.core.datasets import Clip
 from edgecil.core.domain import BASE, Domain
@@ -15,6 +15,8 @@ from edgecil.core.frontend import FrontEnd
 from edgecil.core.graph import Graph
 from edgecil.core.parts import Parts, read_parts
 from edgecil.core.units import Arrays, PathLike, Seconds
+
+FINE_TUNING_RATE = 1e-4
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,7 +36,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_choice("backbone", self.backbone, ARCHITECTURES)
+        if not self.pretrained:
+            require_choice("backbone", self.backbone, ARCHITECTURES)
         require_range("width", self.width, 0.03, 8)
         require_range("window", self.window, 0.4, 10)
         require_range("epochs", 1 if self.epochs is None else self.epochs, 1, 100_000)
@@ -44,8 +47,14 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         require_range("seed", self.seed, 0, 2**32 - 1)
 
     @property
+    def pretrained(self) -> bool:
+        """Whether the backbone has heard far more than its user's clips, which must not be allowed to undo that."""
+        return self.backbone in PRETRAINED
+
+    @property
     def rate(self) -> float:
-        return ARCHITECTURES[self.backbone].learning_rate if self.learning_rate is None else self.learning_rate
+        own = FINE_TUNING_RATE if self.pretrained else ARCHITECTURES[self.backbone].learning_rate
+        return own if self.learning_rate is None else self.learning_rate
 
 
 class Stage(msgspec.Struct, frozen=True):
@@ -85,8 +94,13 @@ class Run(Parts):
 
     @property
     def labels(self) -> list[str]:
-        """In the order of the network's outputs."""
-        return list(dict.fromkeys(label for stage in self.info.stages for label in stage.labels))
+        """`outputs`, and then an imported network's own labels."""
+        return list(dict.fromkeys([*self.outputs, *self.tags]))
+
+    @property
+    def outputs(self) -> list[str]:
+        """The labels of the classifier that the network trains through, in order."""
+        return list(dict.fromkeys(label for stage in self.stages_in(BASE) for label in stage.labels))
 
     def stages_in(self, domain: str) -> tuple[Stage, ...]:
         return tuple(stage for stage in self.info.stages if stage.domain == domain)
@@ -98,19 +112,17 @@ class Run(Parts):
         return FloatStream(self.info.graph, self.weights | domain.adapter)
 
     def embedder(self, domain: str = BASE) -> Embedder:
-        return Embedder(self.front_end, self.stream(self.domains[domain]))
+        return Embedder(self.front_end, self.stream(self.domains[domain]), self.tagger)
 
     def save(self, folder: PathLike) -> None:
         files = {"weights.safetensors": self.weights, "importance.safetensors": self.importance}
         self._write(folder, "run", self.info, {name: storage.pack(arrays) for name, arrays in files.items()})
 
 
-def open_run(run: "Run | PathLike") -> Run:
-    if isinstance(run, Run):
-        return run
-    (front_end, domains, former), info, files = read_parts(run, "run", RunInfo)
+def read_run(run: PathLike) -> Run:
+    parts, info, files = read_parts(run, "run", RunInfo)
     weights, importance = (storage.unpack(files[f"{name}.safetensors"]()) for name in ("weights", "importance"))
-    return Run(front_end, domains, former, info, weights, importance)
+    return Run(**parts, info=info, weights=weights, importance=importance)
 
 
 def space_of(weights: Arrays, front_end: FrontEnd) -> str:

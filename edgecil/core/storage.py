@@ -25,7 +25,7 @@ Kind: TypeAlias = Literal["run", "bundle"]
 Readers: TypeAlias = Mapping[str, Callable[[], bytes]]
 Content = TypeVar("Content")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_RECORD_BYTES = 100_000_000
 _KINDS: tuple[Kind, ...] = ("run", "bundle")
 _STORED_NAME = re.compile(r"[a-z_0-9]+-[0-9a-f]{12}\.(safetensors|onnx|tflite)")

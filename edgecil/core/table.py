@@ -18,8 +18,11 @@ FEW_EXAMPLES_CREDIT = 2.0
 # Stands in for the agreement of a prototype that has one example.
 LONE_AGREEMENT = 0.8
 WHITENED_SIZE = 96
+# Before it has met a class, a pretrained table expects one to vary by this share of all sounds, as if from so many.
+GENERAL_SHARE, GENERAL_EXAMPLES = 0.25, 100
 _VARIANCE_FLOOR = 1e-4
 _PER_PROTOTYPE = ("means", "counts", "credits", "agreements", "selected_means", "radii")
+_SCALARS = ("multi_label", "prior_examples", "strictness")
 _COVARIANCES = ("scatter", "view_covariance")
 
 
@@ -45,8 +48,12 @@ class PrototypeTable:
     view_covariance: Floats  # [size, size], of views around their example
     learned_variance: Floats  # [learned]
     centre: Floats  # [size]
-    whitening: Floats  # [size, WHITENED_SIZE]; fixed by the first training, so a cosine means the same ever after
+    whitening: Floats  # [size, directions]; fixed by the first training, so a cosine means the same ever after
     multi_label: bool
+    # Examples that `scatter` holds beyond those of the prototypes.
+    prior_examples: float = 0
+    # A cosine below this share of a prototype's agreement is doubtful. Only a pretrained backbone can afford any.
+    strictness: float = 0
 
     @property
     def classes(self) -> list[str]:
@@ -120,6 +127,14 @@ class PrototypeTable:
         grown: dict[str, Any] = {name: np.concatenate((getattr(self, name), x)) for name, x in added.items()}
         return replace(self, labels=(*self.labels, *(other.labels[row] for row in rows)), **grown)
 
+    def without_classes(self, most_examples: float) -> "PrototypeTable":
+        """What it knows of sound in general. Its covariance then counts as at most that many examples."""
+        rows = [row for row, label in enumerate(self.labels) if label is None]
+        kept: dict[str, Any] = {name: getattr(self, name)[rows] for name in _PER_PROTOTYPE}
+        count = min(self._free_examples, most_examples)
+        scatter = self.scatter * np.float32(count / self._free_examples)
+        return replace(self, labels=(None,) * len(rows), scatter=scatter, prior_examples=count, **kept)
+
     def moved(self, matrix: Floats, offset: Floats) -> "PrototypeTable":
         """This table for a new backbone, whose learned features are `old @ matrix + offset`."""
         learned = len(offset)
@@ -138,7 +153,7 @@ class PrototypeTable:
     def arrays(self) -> Arrays:
         """Covariances are stored as deviations and a 16-bit triangle of correlations, a quarter of the size."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "labels"}
-        arrays["multi_label"] = np.array(self.multi_label)
+        arrays |= {name: np.array(arrays[name]) for name in _SCALARS}
         for name in _COVARIANCES:
             deviation = np.sqrt(arrays[name].diagonal() + 1e-12)
             correlation = arrays[name] / np.outer(deviation, deviation)
@@ -150,17 +165,18 @@ class PrototypeTable:
 
     @classmethod
     def from_arrays(cls, labels: Sequence[str | None], stored: Arrays) -> "PrototypeTable":
-        arrays = dict(stored)
+        arrays: dict[str, Any] = dict(stored)
         for name in _COVARIANCES:
             deviation = arrays.pop(f"{name}_deviation")
             lower = np.zeros((len(deviation), len(deviation)), np.float32)
             lower[np.tri(len(deviation), dtype=bool)] = arrays[name] / np.float32(32767)
             arrays[name] = (lower + np.tril(lower, -1).T) * np.outer(deviation, deviation)
-        return cls(tuple(labels), multi_label=bool(arrays.pop("multi_label")), **arrays)
+        scalars = {name: arrays.pop(name).item() for name in _SCALARS if name in arrays}
+        return cls(tuple(labels), **scalars, **arrays)
 
     @property
     def _free_examples(self) -> float:
-        return max(float(np.sum(self.counts - 1)), 1)
+        return max(float(np.sum(self.counts - 1)) + self.prior_examples, 1)
 
 
 def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int, multi_label: bool) -> PrototypeTable:
@@ -172,19 +188,41 @@ def seed_table(lessons: Sequence[Lesson], view_covariance: Floats, learned: int,
     within = (view_covariance + offsets.T @ offsets / len(offsets)) / np.outer(deviation, deviation)
     strengths, axes = np.linalg.eigh(within)
     whitening = axes[:, -WHITENED_SIZE:] / np.sqrt(strengths[-WHITENED_SIZE:] + 0.5) / deviation[:, None]
-    none = np.zeros(0, np.float32)
+    return _empty_table(examples.mean(0), view_covariance, variance[:learned], whitening, multi_label)
+
+
+def general_table(views: Floats, ridge: float, directions: int, strictness: float) -> PrototypeTable:
+    """A pretrained backbone's table with no prototypes yet, from [sounds, views, size] of many kinds of sound.
+
+    `ridge` is the share of each feature's variance that stays on the covariance's diagonal for good.
+    """
+    flat, offsets = (x.reshape(-1, views.shape[2]) for x in (views, views - views.mean(1, keepdims=True)))
+    total = np.cov(flat.T, dtype=np.float32)
+    variance = (total.diagonal() + total.diagonal().mean()) / 2
+    strengths, axes = np.linalg.eigh(total)
+    whitening = axes[:, -directions:] / np.sqrt(strengths[-directions:] + strengths.mean())
+    view_covariance = offsets.T @ offsets / len(offsets) + np.diag(ridge * variance)
+    table = _empty_table(flat.mean(0), view_covariance, np.zeros_like(variance), whitening, False)
+    scatter = GENERAL_EXAMPLES * GENERAL_SHARE * total
+    return replace(table, scatter=scatter, prior_examples=GENERAL_EXAMPLES, strictness=strictness)
+
+
+def _empty_table(
+    centre: Floats, view_covariance: Floats, learned_variance: Floats, whitening: Floats, multi_label: bool
+) -> PrototypeTable:
+    none, size = np.zeros(0, np.float32), len(centre)
     return PrototypeTable(
         labels=(),
-        means=examples[:0],
+        means=none.reshape(0, size),
         counts=none,
         credits=none,
         agreements=none,
-        selected_means=examples[:0, :learned],
+        selected_means=none.reshape(0, len(learned_variance)),
         radii=none,
         scatter=np.zeros_like(view_covariance),
         view_covariance=view_covariance,
-        learned_variance=variance[:learned],
-        centre=examples.mean(0),
+        learned_variance=learned_variance,
+        centre=centre,
         whitening=whitening,
         multi_label=multi_label,
     )

@@ -2,26 +2,27 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from edgecil.core import storage
-from edgecil.core.audio import find_audio, is_audio
 from edgecil.core.backbone import FloatStream
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips, labels_of, require_single_label, split_clips
-from edgecil.core.domain import MAX_DOMAINS, Domain, clean_domain_name
+from edgecil.core.datasets import Clip, Data, find_any_clips, labels_of, require_single_label, split_clips
+from edgecil.core.domain import MAX_DOMAINS, Domain, FeatureMap, clean_domain_name
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_range
-from edgecil.core.run import Run, Stage, open_run, space_of
+from edgecil.core.run import Run, Stage, space_of
+from edgecil.core.starter import is_starter, open_run
 from edgecil.core.units import PathLike
-from edgecil.training.adil import ADIL, BN_STATISTICS, AdaptSettings, fit_domain
+from edgecil.training.adil import ADIL, BN_STATISTICS, AdaptSettings, fit_domain, outputs_with
 from edgecil.training.batches import Batches
-from edgecil.training.domain_tables import blended, recentred
+from edgecil.training.domain_tables import blended, recentred, unshifted, with_room_tone
 from edgecil.training.lessons import EmbeddedClips, measure
+from edgecil.training.readout import with_outputs
 from edgecil.training.spaces import fit_maps
 from edgecil.training.train import CALIBRATION_VIEWS, profile_of
 
@@ -42,8 +43,11 @@ def adapt(
     Audio that is not in class folders is unlabelled. With `unlabelled`, labels serve only to measure the result.
     """
     if out is None and not isinstance(run, Run):
+        if is_starter(run):
+            raise EdgecilError("The starter itself cannot be changed.", "Name a folder for the adapted run with -o.")
         out = run
-    name, chosen, run, clips = clean_domain_name(domain), AdaptSettings(**settings), open_run(run), _clips(data, folds)
+    name, chosen, run = clean_domain_name(domain), AdaptSettings(**settings), open_run(run)
+    clips = find_any_clips(data, folds)
     require_range("number of domains", len({*run.domains, name}), 1, MAX_DOMAINS)
     if unknown := sorted(set(labels_of(clips)) - set(run.labels)):
         raise EdgecilError(f"The run has no class {unknown[0]!r}.", "Rename it, or add it first with `edgecil extend`.")
@@ -70,30 +74,45 @@ def adapt_on(
 ) -> Run:
     recipe, graph, labels = run.info.recipe, run.info.graph, labels_of(clips)
     training, validation = split_clips(clips, recipe.validation if labels else 0, recipe.seed)
-    batches = Batches(corpus, training, labels or run.labels, graph, recipe)
+    batches = Batches(corpus, training, labels or run.outputs, graph, recipe)
     # With one class there is nothing to tell apart, and so nothing to train.
     plan = BN_STATISTICS if unlabelled or len(labels) < 2 else ADIL
-    weights = fit_domain(run, run.weights, batches, labels, plan, settings, progress)
-    base, embedder = run.embedder(), Embedder(run.front_end, FloatStream(graph, weights))
-    from_base, to_base = fit_maps(run, weights, batches)
+    maps: tuple[FeatureMap, FeatureMap] | tuple[None, None] = None, None
+    if recipe.pretrained and plan is BN_STATISTICS:
+        method, weights = "prototypes", run.weights
+    else:
+        method = "bn-statistics" if plan is BN_STATISTICS else "adil"
+        weights = fit_domain(run, run.weights, batches, labels, plan, settings, progress)
+        maps = fit_maps(run, weights, batches)
+    embedder = Embedder(run.front_end, FloatStream(graph, weights), run.tagger)
+    base_table = run.table
+    known = base_table.moved(*maps[0]) if maps[0] else base_table
 
     if unlabelled:
-        table, room = recentred(run.table, embedder, batches)
+        table, room = (
+            with_room_tone(known, embedder, corpus) if recipe.pretrained else recentred(base_table, embedder, batches)
+        )
         accuracy = measure(embedder, table, corpus, validation)
     else:
         embedded = EmbeddedClips(embedder, corpus, clips, recipe, progress)
-        table, known = embedded.first_table(), run.table.moved(*from_base)
-        accuracy = measure(embedder, blended(table.taught(embedded.lessons(training)), known)[0], corpus, validation)
-        table, room = blended(embedded.enter(table, weights, run.labels), known)
+        # A pretrained model keeps all its classes, and gains the room's own prototypes beside them.
+        start, finish = (
+            (known, unshifted) if recipe.pretrained else (embedded.first_table(), partial(blended, base=known))
+        )
+        accuracy = measure(embedder, finish(start.taught(embedded.lessons(training)))[0], corpus, validation)
+        outputs = outputs_with(run, labels)
+        table, room = finish(embedded.enter(start, with_outputs(weights, len(outputs)), outputs))
+    # Even with the base domain's batch norms, it needs a space of its own.
+    space = space_of(weights if maps[0] else {"means": table.means}, run.front_end)
     domain = replace(
-        Domain.of(name, space_of(weights, run.front_end), table, profile_of(run.front_end, corpus, clips)),
+        Domain.of(name, space, table, profile_of(run.front_end, corpus, clips)),
         adapter={key: array for key, array in weights.items() if not key.startswith("convs.")},
         room=room,
-        from_base=from_base,
-        to_base=to_base,
+        from_base=maps[0],
+        to_base=maps[1],
     )
     stage = Stage(
-        "bn-statistics" if plan is BN_STATISTICS else "adil",
+        method,
         tuple(labels),
         {} if plan is BN_STATISTICS else msgspec.structs.asdict(settings),
         tuple(training),
@@ -101,7 +120,7 @@ def adapt_on(
         accuracy,
         tuple(corpus.skipped),
         name,
-        measure(base, run.table, corpus, validation),
+        measure(run.embedder(), base_table, corpus, validation),
     )
     calibration, _ = batches.mels(CALIBRATION_VIEWS, np.random.default_rng(recipe.seed))
     return _with_domain(run, domain, stage, FloatStream(graph, weights).peaks(run.front_end, calibration))
@@ -109,19 +128,9 @@ def adapt_on(
 
 def _with_domain(run: Run, domain: Domain, stage: Stage, peaks: dict[str, float]) -> Run:
     name, former = stage.domain, dict(run.former_spaces)
-    if (replaced := run.domains.get(name)) and replaced.to_base:
-        former[replaced.info.space] = replaced.to_base
+    if replaced := run.domains.get(name):
+        former[replaced.info.space] = replaced.way_to_base()
     former.pop(domain.info.space, None)
     stages = (*(earlier for earlier in run.info.stages if earlier.domain != name), stage)
     info = msgspec.structs.replace(run.info, stages=stages, peaks=run.info.peaks | {name: peaks})
     return replace(run, info=info, domains=run.domains | {name: domain}, former_spaces=former)
-
-
-def _clips(data: Data, folds: Collection[int] | None) -> list[Clip]:
-    if isinstance(data, Sequence) and not isinstance(data, str):
-        return find_clips(data, folds)
-    path = Path(data).absolute()
-    files = find_audio(path) if path.is_dir() else [path] if is_audio(path) else []
-    if files and all(path in (file, file.parent) for file in files):
-        return find_clips([Clip(str(file), (), str(file)) for file in files], folds)
-    return find_clips(data, folds)

@@ -19,10 +19,13 @@ from edgecil.core.units import Arrays
 from edgecil.training.batches import Batches
 from edgecil.training.loop import Loop, best_device, seeded
 from edgecil.training.network import Network, classification_loss
+from edgecil.training.readout import with_outputs
 
 STATISTICS_BATCHES = 16
 # Adam moves every weight at about its rate, and a kernel's weights are this much smaller than a batch norm's.
 _CONVOLUTION_RATE = 0.1
+# A pretrained backbone must go on knowing the classes that the domain has no clips of. Its statistics stay too.
+_PRETRAINED_RATE = 0.02
 
 
 class AdaptSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,6 +49,11 @@ ADIL = Plan("trained", "residual")
 BN_STATISTICS = Plan("statistics")
 
 
+def outputs_with(run: Run, labels: Sequence[str]) -> list[str]:
+    """An imported network's own labels have no output until a domain needs one."""
+    return list(dict.fromkeys([*run.outputs, *labels]))
+
+
 def fit_domain(
     run: Run,
     weights: Arrays,
@@ -56,16 +64,16 @@ def fit_domain(
     progress: bool = False,
 ) -> Arrays:
     """`weights` after they have met a domain that has only `labels`. The residual is added into the classifier."""
-    recipe, device = run.info.recipe, best_device()
+    recipe, device, outputs = run.info.recipe, best_device(), outputs_with(run, labels)
     with seeded(recipe.seed):
-        network = Network.of(run.info.graph, run.front_end, weights)
+        network = Network.of(run.info.graph, run.front_end, with_outputs(weights, len(outputs)))
         residual = nn.Linear(network.classifier.in_features, network.classifier.out_features)
         if plan.classifier == "new":
             network.classifier.reset_parameters()
-    network.to(device).train(plan.norms != "frozen").requires_grad_(False)
+    network.to(device).train(plan.norms != "frozen" and not recipe.pretrained).requires_grad_(False)
     for parameter in residual.to(device).requires_grad_(False).parameters():
         parameter.zero_()
-    columns = torch.tensor([run.labels.index(label) for label in labels], dtype=torch.long, device=device)
+    columns = torch.tensor([outputs.index(label) for label in labels], dtype=torch.long, device=device)
 
     def draw(rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         return batches.draw(recipe.batch_size, rng, run.front_end)
@@ -76,7 +84,7 @@ def fit_domain(
 
     trained = [
         (network.convs, plan.convolutions, _CONVOLUTION_RATE),
-        (network.norms, plan.norms == "trained", 1),
+        (network.norms, plan.norms == "trained", _PRETRAINED_RATE if recipe.pretrained else 1),
         (network.classifier, plan.classifier in ("trained", "new"), 1),
         (residual, plan.classifier == "residual", 1),
     ]

@@ -33,7 +33,7 @@ class Aft(FineTuning):
         rows = [row for row, label in enumerate(table.labels) if label is not None]
         self._prototypes = self.tensor((table.selected_means if settings.selective else table.means[:, :size])[rows])
         self._radii = self.tensor(table.radii[rows, None])
-        self._classes = self.tensor(np.array([run.labels.index(label) for label in table.labels if label is not None]))
+        self._classes = self.tensor(np.array([run.outputs.index(x) for x in table.labels if x is not None], int))
         self._shape = self.tensor(_noise_shape(table, size) if settings.shaped else np.eye(size, dtype=np.float32))
         # M starts as the identity, and stays so when beta is 0.
         self._matrix = nn.Parameter(torch.eye(size, device=self._radii.device))
@@ -47,9 +47,7 @@ class Aft(FineTuning):
         classify = self.network.classifier
         distillation = (new - old).norm(dim=1).mean()
         transformation = (new - self._transform(old)).norm(dim=1).mean()
-        samples, classes = self._sample_old_classes()
-        # If this term could move M, it would bend it in directions that the new classes never cover.
-        feature_space = functional.cross_entropy(classify(self._transform(samples).detach()), classes)
+        feature_space = self._feature_space_loss() if len(self._classes) else 0
         alpha, beta, gamma = self.settings.alpha, self.settings.beta, self.settings.gamma
         new_classes = functional.cross_entropy(classify(new), targets)
         return new_classes + alpha * distillation + beta * transformation + gamma * feature_space
@@ -60,10 +58,12 @@ class Aft(FineTuning):
     def _transform(self, old: Tensor) -> Tensor:
         return old @ self._matrix + self._offset
 
-    def _sample_old_classes(self) -> tuple[Tensor, Tensor]:
+    def _feature_space_loss(self) -> Tensor:
         rows = torch.randint(len(self._classes), (SAMPLES_PER_BATCH,), device=self._radii.device)
         prototypes = self._prototypes[rows]
-        return prototypes + self._radii[rows] * (torch.randn_like(prototypes) @ self._shape), self._classes[rows]
+        samples = prototypes + self._radii[rows] * (torch.randn_like(prototypes) @ self._shape)
+        # If this term could move M, it would bend it in directions that the new classes never cover.
+        return functional.cross_entropy(self.network.classifier(self._transform(samples).detach()), self._classes[rows])
 
 
 def _noise_shape(table: PrototypeTable, size: int) -> Floats:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgecil.core.corpus import Corpus
 from edgecil.core.domain import Room
 from edgecil.core.embedding import Embedder
-from edgecil.core.table import PrototypeTable
+from edgecil.core.table import Lesson, PrototypeTable
 from edgecil.training.batches import Batches
 from edgecil.training.train import CALIBRATION_VIEWS
 
@@ -14,6 +15,8 @@ from edgecil.training.train import CALIBRATION_VIEWS
 BASE_EXAMPLES = 6
 # Clips of one session are alike, so their mean is less sure than their spread suggests, by this factor in variance.
 SESSION_EFFECT = 2.0
+# Of all windows, the quietest this share may be the room itself, if they are this much weaker than the loud ones.
+ROOM_TONE_SHARE, ROOM_TONE_LOUDNESS = 0.1, 0.25
 
 
 def blended(own: PrototypeTable, base: PrototypeTable) -> tuple[PrototypeTable, Room]:
@@ -47,3 +50,19 @@ def recentred(table: PrototypeTable, embedder: Embedder, batches: Batches) -> tu
     shift = np.mean([embedder.embed_crop(view) for view in views], 0) - table.centre
     classes = np.array([label is not None for label in table.labels])[:, None]
     return replace(table, means=table.means + shift * classes, centre=table.centre + shift), Room(shift, np.zeros(1))
+
+
+def unshifted(table: PrototypeTable) -> tuple[PrototypeTable, Room]:
+    return table, Room(np.zeros_like(table.centre), np.zeros(1))
+
+
+def with_room_tone(table: PrototypeTable, embedder: Embedder, corpus: Corpus) -> tuple[PrototypeTable, Room]:
+    """Learns to ignore what is heard between the sounds.
+
+    A room's audio holds few of a general model's classes, so its mean says nothing about how they have moved.
+    """
+    windows = [x for clip in corpus.clips for x in embedder.clip_windows([corpus[clip].mel])]
+    embeddings, loudness = map(np.concatenate, zip(*windows, strict=True))
+    quietest, loudest = np.quantile(loudness, [ROOM_TONE_SHARE, 0.99])
+    tone = embeddings[loudness <= min(quietest, ROOM_TONE_LOUDNESS * loudest)]
+    return unshifted(table.taught([Lesson(None, tone.mean(0, keepdims=True))] if len(tone) else []))

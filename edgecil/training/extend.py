@@ -17,7 +17,8 @@ from edgecil.core.domain import BASE, Domain
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_choice
 from edgecil.core.labels import require_room_for
-from edgecil.core.run import Run, Stage, open_run, space_of
+from edgecil.core.run import Run, Stage, space_of
+from edgecil.core.starter import open_run
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Arrays, PathLike
 from edgecil.training.aft import Aft
@@ -27,9 +28,10 @@ from edgecil.training.lessons import EmbeddedClips
 from edgecil.training.loop import Loop, best_device
 from edgecil.training.methods import FineTuning, MethodSettings
 from edgecil.training.network import Network
+from edgecil.training.readout import with_outputs
 from edgecil.training.rivals import Ewc, Ldc, Lwf, SynapticIntelligence
 from edgecil.training.search import search_weights
-from edgecil.training.spaces import fit_maps
+from edgecil.training.spaces import fit_maps, former_spaces_after
 from edgecil.training.train import CALIBRATION_VIEWS
 
 # "head" leaves the backbone frozen, and only enters the new classes in the prototype table.
@@ -105,10 +107,10 @@ def extend_on(
 
 def _with_rows(domain: Domain, base: PrototypeTable, rows: list[int]) -> Domain:
     """The new classes were heard in the base domain. Another gets them as they should sound there."""
-    if not domain.from_base:
+    if domain.info.name == BASE:
         return domain.with_table(base)
-    shift, (credit,) = domain.room
-    return domain.with_table(domain.table().with_prototypes_of(base.moved(*domain.from_base), rows, shift, credit))
+    (shift, (credit,)), moved = domain.room, base.moved(*domain.from_base) if domain.from_base else base
+    return domain.with_table(domain.table().with_prototypes_of(moved, rows, shift, credit))
 
 
 class _Step:
@@ -116,10 +118,10 @@ class _Step:
 
     def __init__(self, run: Run, corpus: Corpus, clips: Sequence[Clip]) -> None:
         recipe = run.info.recipe
-        self.outputs = list(dict.fromkeys([*run.labels, *labels_of(clips)]))
+        self.outputs = list(dict.fromkeys([*run.outputs, *labels_of(clips)]))
         self.training, self.validation = split_clips(clips, recipe.validation, recipe.seed)
         self.batches = Batches(corpus, self.training, self.outputs, run.info.graph, recipe)
-        self.run = replace(run, weights=_with_outputs(run.weights, len(self.outputs)))
+        self.run = replace(run, weights=with_outputs(run.weights, len(self.outputs)))
 
     def try_aft(self, settings: MethodSettings) -> tuple[Arrays, Embedder]:
         weights = self._train(Aft, settings, progress=False)[0].network.arrays()
@@ -131,12 +133,11 @@ class _Step:
         old, new = self.run, replace(self.run, weights=method.network.arrays())
         measured, _ = fit_maps(old, new.weights, self.batches)
         table = old.table.moved(*method.feature_map(measured))
-        to_old_base = old.former_spaces | {x.info.space: x.to_base for x in old.domains.values() if x.to_base}
         return replace(
             new,
             info=msgspec.structs.replace(old.info, stages=old.stages_in(BASE)),
             domains={BASE: Domain.of(BASE, space_of(new.weights, new.front_end), table, old.domains[BASE].profile)},
-            former_spaces={space: x.then(measured) for space, x in to_old_base.items()} | {old.space: measured},
+            former_spaces=former_spaces_after(old, measured),
             importance=measure_importance(loop, method.old.backbone_vector(), old.importance),
         )
 
@@ -173,14 +174,6 @@ def _require_fit(run: Run, clips: Sequence[Clip], method: str, out: PathLike) ->
 
 def _old_validation(run: Run, data: Data | None) -> list[Clip]:
     own = [clip for stage in run.stages_in(BASE) for clip in stage.validation_clips if Path(clip.path).is_file()]
-    if not (clips := [clip for clip in (own if data is None else find_clips(data)) if clip.label in run.labels]):
+    if not (clips := [clip for clip in (own if data is None else find_clips(data)) if clip.label in run.outputs]):
         raise EdgecilError("The search needs validation clips of the old classes.", "Name some with --search-data.")
     return clips
-
-
-def _with_outputs(weights: Arrays, count: int) -> Arrays:
-    """Each new output starts as the mean of the old ones, so that it neither wins nor loses at first."""
-    old = {name: weights[name] for name in ("classifier.weight", "classifier.bias")}
-    return weights | {
-        n: np.concatenate([x, x.mean(0, keepdims=True).repeat(count - len(x), 0)]) for n, x in old.items()
-    }

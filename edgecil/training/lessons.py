@@ -11,10 +11,11 @@ from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip, clips_by_label, truth_of
 from edgecil.core.embedding import Embedder
 from edgecil.core.examples import ExampleMaker
-from edgecil.core.head import Head, label_of
+from edgecil.core.head import label_of
 from edgecil.core.metrics import lwlrap
 from edgecil.core.progress import track
 from edgecil.core.run import Recipe
+from edgecil.core.scoring import Scorer
 from edgecil.core.table import Lesson, PrototypeTable, seed_table
 from edgecil.core.units import Arrays, Floats
 from edgecil.training.readout import linear_logits
@@ -64,11 +65,11 @@ def measure(embedder: Embedder, table: PrototypeTable, corpus: Corpus, clips: Se
     """The share of `clips` that get their label, or with several labels a clip, lwlrap."""
     if not (clips := [clip for clip in clips if clip.labels]):
         return None
-    head = Head(table)
-    scores = np.array([head.clip_scores(embedder.clip_windows([corpus[clip].mel])) for clip in clips])
+    scorer = Scorer(table, embedder.tagger.labels if embedder.tagger else ())
+    scores = np.array([scorer.clip_scores(embedder, [corpus[clip].mel]) for clip in clips])
     if table.multi_label:
-        return lwlrap(truth_of(clips, head.labels), scores)
-    return float(np.mean([label_of(head.labels, row) == clip.label for row, clip in zip(scores, clips, strict=True)]))
+        return lwlrap(truth_of(clips, scorer.labels), scores)
+    return float(np.mean([label_of(scorer.labels, row) == clip.label for row, clip in zip(scores, clips, strict=True)]))
 
 
 def _selected_mean(lesson: Lesson, weights: Arrays, outputs: Sequence[str]) -> Floats:

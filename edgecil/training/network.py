@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgecil.core.embedding import LOUDNESS_EXPONENT, ROOT_OFFSET, fold, folded_size, weighted_moments
+from edgecil.core.embedding import LOUDNESS_EXPONENT, ROOT_OFFSET, fold, weighted_moments
 from edgecil.core.frontend import FrontEnd
-from edgecil.core.graph import BATCH_NORM_EPSILON, INPUT, Add, Graph, Pool
+from edgecil.core.graph import BATCH_NORM_EPSILON, INPUT, Add, Conv, Graph, Pool
 from edgecil.core.units import Arrays
 
 DROPOUT = 0.2
@@ -15,7 +15,7 @@ DROPOUT = 0.2
 class Network(nn.Module):
     def __init__(self, graph: Graph, front_end: FrontEnd, classes: int) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph, self.band_dropout = graph, DROPOUT
         self._loudness_exponent = LOUDNESS_EXPONENT * float(front_end.deviation[-1])
         self.convs = nn.ModuleDict()
         self.norms = nn.ModuleDict()
@@ -23,11 +23,13 @@ class Network(nn.Module):
             self.norms[INPUT] = nn.BatchNorm1d(graph.input_size, BATCH_NORM_EPSILON)
         for conv in graph.convolutions:
             outputs, inputs, frames, bands = graph.kernel_shape(conv)
+            groups, strides = outputs if conv.depthwise else 1, (conv.stride, conv.band_stride)
+            (before, _), (below, _) = graph.padding(conv)
             self.convs[conv.name] = nn.Conv2d(
-                inputs, outputs, (frames, bands), (conv.stride, 1), (0, bands // 2), bias=False
+                inputs * groups, outputs, (frames, bands), strides, (before, below), groups=groups, bias=False
             )
             self.norms[conv.name] = nn.BatchNorm2d(outputs, BATCH_NORM_EPSILON)
-        self.classifier = nn.Linear(folded_size(2 * graph.output_channels), classes)
+        self.classifier = nn.Linear(graph.learned_size, classes)
 
     @classmethod
     def of(cls, graph: Graph, front_end: FrontEnd, weights: Arrays) -> "Network":
@@ -40,18 +42,23 @@ class Network(nn.Module):
 
     def embed(self, features: Tensor) -> Tensor:
         """[batch, frames, columns] to the learned part of the last window's embedding."""
-        window = self.graph.window
-        taps = self.taps(features[..., : self.graph.input_size])[:, -window:]
-        levels = features[..., -1].unflatten(1, (-1, self.graph.stride)).mean(2)[:, None, -window:]
-        moments = weighted_moments(torch.softmax(self._loudness_exponent * levels, 2), taps)
-        return fold((torch.cat(moments, 2)[:, 0] + ROOT_OFFSET).sqrt())
+        taps = self.taps(features[..., : self.graph.input_size])[:, -self.graph.window :]
+        moments = weighted_moments(self.step_weights(features), taps)
+        pooled = torch.cat(moments, 2)[:, 0, : self.graph.pooled_size]
+        return fold((pooled + ROOT_OFFSET).sqrt(), self.graph.learned_size)
+
+    def step_weights(self, features: Tensor) -> Tensor:
+        """[batch, 1, steps]: each step's share of the last window's loudness."""
+        levels = features[..., -1].unflatten(1, (-1, self.graph.stride)).mean(2)[:, None, -self.graph.window :]
+        return torch.softmax(self._loudness_exponent * levels, 2)
 
     def taps(self, inputs: Tensor) -> Tensor:
-        """[batch, frames, input size] to [batch, steps, channels]."""
+        """[batch, frames, input size] to [batch, steps, channels]. Patches start where there are frames to fill one."""
         graph, columns = self.graph, inputs.transpose(1, 2)
-        columns = functional.dropout1d(
-            self.norms[INPUT](columns) if graph.input_norm else columns, DROPOUT, self.training
-        )
+        columns = self.norms[INPUT](columns) if graph.input_norm else columns
+        columns = functional.dropout1d(columns, self.band_dropout, self.training)
+        if graph.patch:
+            columns = columns.unfold(2, graph.patch.frames, graph.patch.hop).transpose(1, 2).flatten(0, 1)
         # [batch, channels, frames, bands]
         tensors = {INPUT: columns.unflatten(1, (-1, graph.input_bands)).transpose(2, 3)}
         for op in graph.operations:
@@ -61,11 +68,23 @@ class Network(nn.Module):
             elif isinstance(op, Pool):
                 tensors[op.name] = functional.avg_pool2d(source, op.stride)
             else:
-                padded = functional.pad(source, (0, 0, op.context, 0)).contiguous(memory_format=torch.channels_last)
-                result = self.norms[op.name](self.convs[op.name](padded))
-                tensors[op.name] = result.relu_() if op.relu else result
+                tensors[op.name] = self._convolve(op, source)
+        if graph.patch:
+            peak = [tensors[graph.taps[-1]].mean(3).amax(2)] if graph.has_peak else []
+            means = [tensors[tap].mean((2, 3)) for tap in graph.taps]
+            return torch.cat(means + peak, 1).unflatten(0, (len(inputs), -1))
         steps = (tensors[tap].permute(0, 2, 3, 1).flatten(1, 2) for tap in graph.taps)
         return torch.cat([x.unflatten(1, (inputs.shape[1] // graph.stride, -1)).mean(2) for x in steps], 2)
+
+    def _convolve(self, conv: Conv, source: Tensor) -> Tensor:
+        # The module itself pads what is the same on both sides.
+        (before, after), (below, above) = self.graph.padding(conv)
+        if any(rest := (0, above - below, self.graph.context(conv), after - before)):
+            source = functional.pad(source, rest)
+        result = self.norms[conv.name](self.convs[conv.name](source.contiguous(memory_format=torch.channels_last)))
+        if conv.ceiling:
+            return functional.hardtanh(result, 0, conv.ceiling, inplace=True)
+        return result.relu_() if conv.relu else result
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         return [*self.convs.parameters(), *self.norms.parameters()]

@@ -7,7 +7,9 @@ import numpy as np
 from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip
 from edgecil.core.embedding import Embedder
+from edgecil.core.head import TEMPERATURE
 from edgecil.core.run import Run
+from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Arrays, Floats
 
 
@@ -26,7 +28,24 @@ def linear_logits(weights: Arrays, embeddings: Floats) -> Floats:
     return embeddings[:, : matrix.shape[1]] @ matrix.T + weights["classifier.bias"]
 
 
+def discriminant_classifier(table: PrototypeTable, outputs: Sequence[str]) -> Arrays:
+    """A classifier for a backbone that was not trained through one, from each label's last prototype."""
+    size, row_of = len(table.learned_variance), {label: row for row, label in enumerate(table.labels)}
+    covariance, means = table.covariance()[:size, :size], table.means[[row_of[label] for label in outputs], :size]
+    covariance += np.eye(size) * 0.1 * covariance.diagonal().mean()
+    matrix = np.linalg.solve(covariance, (means - table.centre[:size]).T).T / TEMPERATURE
+    bias = -np.vecdot(matrix, means + table.centre[:size]) / 2
+    return {"classifier.weight": matrix.astype(np.float32), "classifier.bias": bias.astype(np.float32)}
+
+
+def with_outputs(weights: Arrays, count: int) -> Arrays:
+    """Each new output starts as the mean of the old ones, so that it neither wins nor loses at first."""
+    old = {name: weights[name] for name in ("classifier.weight", "classifier.bias")}
+    means = {name: x.sum(0, keepdims=True) / max(len(x), 1) for name, x in old.items()}
+    return weights | {name: np.concatenate([x, means[name].repeat(count - len(x), 0)]) for name, x in old.items()}
+
+
 def nearest_mean_logits(run: Run, embeddings: Floats) -> Floats:
     table, size = run.table, run.weights["classifier.weight"].shape[1]
-    means = table.means[[table.labels.index(label) for label in run.labels], :size]
+    means = table.means[[table.labels.index(label) for label in run.outputs], :size]
     return embeddings[:, :size] @ means.T - np.vecdot(means, means) / 2

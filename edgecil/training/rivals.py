@@ -36,7 +36,7 @@ class Lwf(FineTuning):
     strength = 10.0
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        logits, known = self.network(features), len(self.run.labels)
+        logits, known = self.network(features), len(self.run.outputs)
         before = functional.softmax(self.old(features)[:, :known] / DISTILLATION_TEMPERATURE, 1)
         distillation = functional.cross_entropy(logits[:, :known] / DISTILLATION_TEMPERATURE, before)
         return functional.cross_entropy(logits, targets) + self.strength * distillation

@@ -12,6 +12,7 @@ from edgecil.training.network import Network
 
 # Several for each number in a row of the map.
 VIEWS_PER_FEATURE = 4
+PRETRAINED_VIEWS = 512
 
 
 @torch.no_grad()
@@ -21,8 +22,17 @@ def fit_maps(run: Run, new_weights: Arrays, batches: Batches) -> tuple[FeatureMa
     with seeded(0):
         networks = [Network.of(run.info.graph, run.front_end, x).to(device).eval() for x in (run.weights, new_weights)]
     pairs = []
-    for _ in range(0, VIEWS_PER_FEATURE * networks[0].classifier.in_features, size):
+    # A pretrained backbone is moved so little that fewer will do.
+    for _ in range(
+        0, PRETRAINED_VIEWS if run.info.recipe.pretrained else VIEWS_PER_FEATURE * run.info.graph.learned_size, size
+    ):
         features = batches.draw(size, rng, run.front_end)[0].to(device)
         pairs.append([network.embed(features).cpu().numpy() for network in networks])
     old, new = np.concatenate(pairs, 1)
     return FeatureMap.fit(old, new), FeatureMap.fit(new, old)
+
+
+def former_spaces_after(run: Run, onward: FeatureMap) -> dict[str, FeatureMap]:
+    """For a model that follows `run`: the way from each of its spaces. `onward` is that from its base space."""
+    to_base = run.former_spaces | {domain.info.space: domain.way_to_base() for domain in run.domains.values()}
+    return {space: step.then(onward) for space, step in to_base.items()}

@@ -14,10 +14,11 @@ from edgecil.core import storage
 from edgecil.core.augment import Augmenter
 from edgecil.core.bundle import FORMATS, SELF_TEST, Bundle, BundleInfo
 from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips
+from edgecil.core.datasets import Clip, Data, find_any_clips
 from edgecil.core.domain import BASE
 from edgecil.core.errors import EdgecilError, require_choice, require_range
-from edgecil.core.run import Run, open_run
+from edgecil.core.run import Run
+from edgecil.core.starter import open_run
 from edgecil.core.units import PathLike
 from edgecil.core.update import Update
 from edgecil_device.engine import engine_for, self_test_output
@@ -90,11 +91,11 @@ def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}, formats: 
         name: replace(domain, adapter=quantize_adapter(graph, kernels, run.weights_in(name), peaks[name]))
         for name, domain in run.domains.items()
     }
-    context_zeros = {conv.name: zeros[conv.source] for conv in graph.convolutions if conv.context > 0}
+    context_zeros = {conv.name: zeros[conv.source] for conv in graph.stateful}
     adapter = dict(domains[BASE].adapter)
     backbones = {name: cache(partial(_WRITERS[name], graph, kernels, adapter)) for name in FORMATS if name in formats}
     info = BundleInfo(recipe.backbone, recipe.width, graph, context_zeros)
-    bundle = Bundle(run.front_end, domains, run.former_spaces, info, backbones)
+    bundle = Bundle(run.front_end, domains, run.former_spaces, info, backbones, tagger=run.tagger)
     engine = engine_for(bundle)
     for domain in domains.values():
         domain.adapter[SELF_TEST] = self_test_output(engine.stream(domain))
@@ -107,7 +108,7 @@ def _corpora(
     """Audio for each domain. One whose own audio is gone is verified on another's."""
 
     def read(clips: Data) -> Corpus:
-        found = find_clips(clips, folds)
+        found = find_any_clips(clips, folds)
         corpus = Corpus(random.Random(0).sample(found, min(len(found), MAX_CLIPS)), run.front_end, progress)
         corpus.log_skipped()
         return corpus
@@ -116,9 +117,12 @@ def _corpora(
         return dict.fromkeys(domains, read(data))
     own = {name: _own_clips(run, name) for name in run.domains}
     if not (any_clips := next(filter(None, own.values()), None)):
-        example = run.info.stages[-1].training_clips[0].path
-        raise EdgecilError(f"The run's audio is gone, such as {example}.", "Name other audio with --data.")
-    for name in (name for name in domains if not own[name]):
+        example = next((clip.path for stage in run.info.stages for clip in stage.clips), None)
+        cause = (
+            f"The run's audio is gone, such as {example}." if example else "A pretrained run has no audio to verify on."
+        )
+        raise EdgecilError(cause, "Name other audio with --data.")
+    for name in (name for name in domains if not own[name] and any(x.clips for x in run.stages_in(name))):
         logging.getLogger("edgecil").warning("The audio of %r is gone, so it is verified on another domain's.", name)
     return {name: read(own[name] or any_clips) for name in domains}
 

@@ -44,7 +44,9 @@ class _Writer:
                 tensors[op.name] = self._pool(op, tensors[op.source])
             else:
                 tensors[op.name] = self._conv(op, tensors[op.source])
-        self._node("Concat", *(self._step_mean(tap, tensors[tap]) for tap in self._graph.taps), axis=1, output=OUTPUT)
+        mean, taps = self._patch_mean if self._graph.patch else self._step_mean, self._graph.taps
+        peak = [self._patch_mean(taps[-1], tensors[taps[-1]], "ReduceMax")] if self._graph.has_peak else []
+        self._node("Concat", *(mean(tap, tensors[tap]) for tap in taps), *peak, axis=1, output=OUTPUT)
         if self._graph.is_large:
             # As inputs they are a little slower, but then one copy of the kernels serves every domain.
             replaceable = (x for name, x in self._constants.items() if name in self._adapter)
@@ -61,15 +63,16 @@ class _Writer:
         return self._node("QuantizeLinear", shaped, *self._scale(INPUT))
 
     def _conv(self, conv: Conv, source: str) -> str:
-        if conv.context > 0:
+        context, (in_time, in_bands) = self._graph.context(conv), self._graph.padding(conv)
+        if context > 0:
             shape = [1, *self._graph.context_shape(conv)]
             self._inputs.append(helper.make_tensor_value_info(conv.name, TensorProto.UINT8, shape))
             self._outputs.append(helper.make_tensor_value_info(conv.name + NEXT, TensorProto.UINT8, shape))
             source = self._node("Concat", conv.name, source, axis=1)
-            limits = (np.array([limit]) for limit in (-conv.context, _TO_THE_END, 1))
+            limits = (np.array([limit]) for limit in (-context, _TO_THE_END, 1))
             self._node("Slice", source, *limits, output=conv.name + NEXT)
         # Frames to skip meet zeros in the kernel, which is quicker than slicing them off.
-        kernel = np.pad(self._kernels[conv.name].integers, ((0, 0), (0, 0), (max(-conv.context, 0), 0), (0, 0)))
+        kernel = np.pad(self._kernels[conv.name].integers, ((0, 0), (0, 0), (max(-context, 0), 0), (0, 0)))
         result = self._node(
             "QLinearConv",
             self._node("Transpose", source, perm=_CHANNELS_FIRST),
@@ -77,8 +80,9 @@ class _Writer:
             *(kernel, f"{conv.name}.kernel_scales", np.zeros(conv.channels, np.int8)),
             *self._scale(conv.name),
             f"{conv.name}.bias",
-            strides=[conv.stride, 1],
-            pads=[0, conv.band_kernel // 2] * 2,
+            strides=[conv.stride, conv.band_stride],
+            pads=[in_time[0], in_bands[0], in_time[1], in_bands[1]],
+            group=conv.channels if conv.depthwise else 1,
         )
         return self._node("Transpose", result, perm=_CHANNELS_LAST)
 
@@ -98,6 +102,10 @@ class _Writer:
         shape = np.array([-1, cells, channels] if cells > 1 else [-1, channels])
         steps = self._node("DequantizeLinear", self._node("Reshape", tensor, shape), *self._scale(tap))
         return self._node("ReduceMean", steps, axes=[1], keepdims=0) if cells > 1 else steps
+
+    def _patch_mean(self, tap: str, tensor: str, over_time: str = "ReduceMean") -> str:
+        values = self._node("DequantizeLinear", tensor, *self._scale(tap))
+        return self._node(over_time, self._node("ReduceMean", values, axes=[2], keepdims=0), axes=[1], keepdims=0)
 
     def _scale(self, name: str) -> tuple[str, NDArray[Any]]:
         return f"{name}.scale", np.array(self._zeros[name], np.uint8)

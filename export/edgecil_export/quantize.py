@@ -12,9 +12,6 @@ from edgecil.core.backbone import fold_batch_norm
 from edgecil.core.graph import INPUT, Conv, Graph, Pool
 from edgecil.core.units import Arrays, Floats, Integers
 
-# x86 without VNNI adds pairs of uint8 * int8 products in 16 bits. With 7-bit weights that cannot saturate.
-WEIGHT_LIMIT = 63
-
 
 class Kernel(NamedTuple):
     integers: Integers  # int8 [out, in, frames, bands]
@@ -25,7 +22,7 @@ def quantize_kernels(graph: Graph, weights: Arrays) -> dict[str, Kernel]:
     kernels = {}
     for conv in graph.convolutions:
         kernel = weights[f"convs.{conv.name}.weight"]
-        scales = np.maximum(np.abs(kernel).max((1, 2, 3)), 1e-12) / WEIGHT_LIMIT
+        scales = np.maximum(np.abs(kernel).max((1, 2, 3)), 1e-12) / graph.weight_limit
         kernels[conv.name] = Kernel(np.round(kernel / scales[:, None, None, None]).astype(np.int8), scales)
     return kernels
 
@@ -39,6 +36,7 @@ def quantize_adapter(
     graph: Graph, kernels: Mapping[str, Kernel], weights: Arrays, peaks: Mapping[str, float]
 ) -> Arrays:
     """One domain's scales and biases. `peaks` is the magnitude that each tensor must cover."""
+    peaks = {**peaks, **{conv.name: conv.ceiling for conv in graph.convolutions if conv.ceiling}}
     scales = {name: np.array(peaks[name] / (255 - zero), np.float32) for name, zero in zero_points(graph).items()}
     scales |= {op.name: scales[op.source] for op in graph.operations if isinstance(op, Pool)}
     adapter: Arrays = {f"{name}.scale": scale for name, scale in scales.items()}

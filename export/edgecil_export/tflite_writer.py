@@ -40,7 +40,8 @@ class _Writer:
         self._subgraph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[], name="backbone")
         self._buffers = [schema.BufferT()]
         self._operators: list[str] = []
-        self._state, self._state_used = self._tensor([graph.context_size], STATE), 0
+        self._states = [self._tensor([graph.context_size], STATE)] if graph.stateful else []
+        self._state_used = 0
         self._next_contexts: list[int] = []
 
     def model(self) -> Any:
@@ -55,17 +56,22 @@ class _Writer:
             else:
                 tensors[op.name] = self._conv(op, tensors[op.source])
         means = [self._step_mean(tap, tensors[tap]) for tap in graph.taps]
-        output = self._tensor([1, graph.output_channels], OUTPUT)
-        next_state = self._tensor([graph.context_size], STATE + NEXT)
-        subgraph.outputs = [self._join(means, output, axis=1), self._join(self._next_contexts, next_state, axis=0)]
+        if graph.has_peak:
+            means.append(
+                self._reduce("REDUCE_MAX", self._reduce("MEAN", self._dequantize(tensors[graph.taps[-1]]), 2), 1)
+            )
+        subgraph.outputs = [self._join(means, self._tensor([1, graph.output_channels], OUTPUT), axis=1)]
+        if graph.stateful:
+            next_state = self._tensor([graph.context_size], STATE + NEXT)
+            subgraph.outputs.append(self._join(self._next_contexts, next_state, axis=0))
         numbers = [(getattr(schema.BuiltinOperator, name), _VERSIONS.get(name, 1)) for name in self._operators]
         codes = [schema.OperatorCodeT(number, None, version, number) for number, version in numbers]
         return schema.ModelT(3, codes, [subgraph], "edgecil", self._buffers)
 
     def _input(self) -> int:
         graph = self._graph
-        shape = [graph.stride, graph.input_size]
-        self._subgraph.inputs = [features := self._tensor(shape, INPUT), self._state]
+        shape = [graph.call_frames, graph.input_size]
+        self._subgraph.inputs = [features := self._tensor(shape, INPUT), *self._states]
         steps = ("MUL", "gain", schema.MulOptionsT()), ("ADD", "offset", schema.AddOptionsT())
         for operator, name, options in steps if graph.input_norm else ():
             operand = self._constant(np.zeros(graph.input_size, np.float32), f"{INPUT}.{name}")
@@ -74,7 +80,22 @@ class _Writer:
         return self._op("QUANTIZE", [shaped], self._activation(INPUT))
 
     def _conv(self, conv: Conv, source: int) -> int:
-        frames, margin = self._graph.stride // self._graph.period(conv.source) + conv.context, conv.band_kernel // 2
+        padding = schema.Padding.SAME if self._graph.patch else schema.Padding.VALID
+        source = source if self._graph.patch else self._with_context(conv, source)
+        integers = self._kernels[conv.name].integers.transpose((1, 2, 3, 0) if conv.depthwise else (0, 2, 3, 1))
+        kernel = self._constant(integers, f"{conv.name}.kernel")
+        bias = self._constant(np.zeros(conv.channels, np.int32), f"{conv.name}.bias")
+        self._quantize(kernel, [1.0] * conv.channels, 0, axis=3 if conv.depthwise else 0)
+        self._quantize(bias, [1.0] * conv.channels, 0)
+        inputs, output = [source, kernel, bias], self._activation(conv.name)
+        if conv.depthwise:
+            options = schema.DepthwiseConv2DOptionsT(padding, conv.band_stride, conv.stride, depthMultiplier=1)
+            return self._op("DEPTHWISE_CONV_2D", inputs, output, options)
+        return self._op("CONV_2D", inputs, output, schema.Conv2DOptionsT(padding, conv.band_stride, conv.stride))
+
+    def _with_context(self, conv: Conv, source: int) -> int:
+        """The frames that a causal convolution reads, with their bands padded."""
+        frames = self._graph.stride // self._graph.period(conv.source) + conv.context
         if conv.context > 0:
             source = self._join([self._context(conv), source], self._activation(conv.source, frames), axis=1)
             kept = self._frames_from(source, -conv.context, self._activation(conv.source, conv.context))
@@ -82,21 +103,16 @@ class _Writer:
             self._next_contexts.append(self._reshape(self._dequantize(kept), [size]))
         elif conv.context < 0:
             source = self._frames_from(source, -conv.context, self._activation(conv.source, frames))
-        if margin:
-            padding = self._constant(np.array([[0, 0], [0, 0], [margin, margin], [0, 0]], np.int32))
-            source = self._op("PAD", [source, padding], self._activation(conv.source, frames, 2 * margin))
-        kernel = self._constant(self._kernels[conv.name].integers.transpose(0, 2, 3, 1), f"{conv.name}.kernel")
-        bias = self._constant(np.zeros(conv.channels, np.int32), f"{conv.name}.bias")
-        for tensor in (kernel, bias):
-            self._quantize(tensor, [1.0] * conv.channels, 0)
-        options = schema.Conv2DOptionsT(schema.Padding.VALID, strideW=1, strideH=conv.stride)
-        return self._op("CONV_2D", [source, kernel, bias], self._activation(conv.name), options)
+        if not any(margins := self._graph.padding(conv)[1]):
+            return source
+        padding = self._constant(np.array([[0, 0], [0, 0], margins, [0, 0]], np.int32))
+        return self._op("PAD", [source, padding], self._activation(conv.source, frames, sum(margins)))
 
     def _context(self, conv: Conv) -> int:
         size = math.prod(shape := [1, *self._graph.context_shape(conv)])
         span = [self._constant(np.array([x], np.int32)) for x in (self._state_used, size)]
         self._state_used += size
-        values = self._reshape(self._op("SLICE", [self._state, *span], self._tensor([size])), shape)
+        values = self._reshape(self._op("SLICE", [*self._states, *span], self._tensor([size])), shape)
         return self._op("QUANTIZE", [values], self._activation(conv.source, conv.context))
 
     def _pool(self, pool: Pool, source: int) -> int:
@@ -109,9 +125,14 @@ class _Writer:
 
     def _step_mean(self, tap: str, tensor: int) -> int:
         values = self._dequantize(tensor)
-        steps = self._reshape(values, [-1, self._graph.cells_per_step(tap), channels := self._graph.channels(tap)])
-        axis = self._constant(np.array([1], np.int32))
-        return self._op("MEAN", [steps, axis], self._tensor([1, channels]), schema.ReducerOptionsT())
+        if self._graph.patch:
+            return self._reduce("MEAN", values, 1, 2)
+        steps = self._reshape(values, [-1, self._graph.cells_per_step(tap), self._graph.channels(tap)])
+        return self._reduce("MEAN", steps, 1)
+
+    def _reduce(self, operator: str, tensor: int, *axes: int) -> int:
+        output = self._tensor(np.delete(self._subgraph.tensors[tensor].shape, axes).tolist())
+        return self._op(operator, [tensor, self._constant(np.array(axes, np.int32))], output, schema.ReducerOptionsT())
 
     def _dequantize(self, tensor: int) -> int:
         return self._op("DEQUANTIZE", [tensor], self._tensor(self._subgraph.tensors[tensor].shape))
@@ -134,12 +155,19 @@ class _Writer:
     def _activation(self, like: str, frames: int | None = None, more_bands: int = 0) -> int:
         """An int8 tensor with the scale of the graph's tensor `like`, and by default its shape in one step."""
         graph = self._graph
-        shape = [1, frames or graph.stride // graph.period(like), graph.bands(like) + more_bands, graph.channels(like)]
+        shape = [
+            1,
+            frames or graph.call_frames // graph.period(like),
+            graph.bands(like) + more_bands,
+            graph.channels(like),
+        ]
         name = f"{len(self._subgraph.tensors)}{SCALED_AS}{like}"
         return self._quantize(self._tensor(shape, name, "int8"), [1.0], self._zeros[like] - 128)
 
-    def _quantize(self, tensor: int, scales: list[float], zero: int) -> int:
-        parameters = schema.QuantizationParametersT(scale=scales, zeroPoint=[zero] * len(scales))
+    def _quantize(self, tensor: int, scales: list[float], zero: int, axis: int = 0) -> int:
+        parameters = schema.QuantizationParametersT(
+            scale=scales, zeroPoint=[zero] * len(scales), quantizedDimension=axis
+        )
         self._subgraph.tensors[tensor].quantization = parameters
         return tensor
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -13,14 +12,15 @@ from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import truth_of
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError
-from edgecil.core.head import Head
 from edgecil.core.metrics import main_measure
 from edgecil.core.progress import track
 from edgecil.core.run import Run
+from edgecil.core.scoring import Scorer
 from edgecil.core.units import Floats
 from edgecil_device.engine import engine_for, signal_to_noise
 
 MIN_SIGNAL_TO_NOISE_DB = 15.0
+SIGNAL_CLIPS = 100
 
 
 class Comparison(msgspec.Struct, frozen=True):
@@ -47,10 +47,11 @@ def compare(run: Run, bundle: Bundle, corpora: Mapping[str, Corpus], progress: b
     """For each domain in `corpora`, and each of the bundle's formats."""
     engines, comparisons = {name: engine_for(bundle, name) for name in bundle.backbones}, []
     for domain, corpus in corpora.items():
-        head = Head(run.domains[domain].table())
-        exact = _run_through(run.embedder(domain), head, corpus, progress)
+        scorer = Scorer(run.domains[domain].table(), run.tags)
+        exact = _run_through(run.embedder(domain), scorer, corpus, progress)
         for name, engine in engines.items():
-            int8 = _run_through(Embedder(run.front_end, engine.stream(bundle.domains[domain])), head, corpus, progress)
+            embedder = Embedder(run.front_end, engine.stream(bundle.domains[domain]), run.tagger)
+            int8 = _run_through(embedder, scorer, corpus, progress)
             accuracies, times = (exact.accuracy, int8.accuracy), (exact.ms_per_clip, int8.ms_per_clip)
             decibels = signal_to_noise(exact.learned, int8.learned)
             comparisons.append(Comparison(domain, name, len(corpus.clips), *accuracies, decibels, *times))
@@ -74,14 +75,12 @@ def require_agreement(found: Comparison, max_loss: float) -> None:
     )
 
 
-def _run_through(embedder: Embedder, head: Head, corpus: Corpus, progress: bool) -> _Pass:
-    scores, learned, started = [], [], time.perf_counter()
-    for clip in track(corpus.clips, "verifying", progress):
-        windows = embedder.clip_windows([corpus[clip].mel])
-        first = next(windows)
-        learned.append(first[0][0, : embedder.learned_size])
-        scores.append(head.clip_scores(chain([first], windows)))
-    ms_per_clip, truth = 1e3 * (time.perf_counter() - started) / len(scores), truth_of(corpus.clips, head.labels)
+def _run_through(embedder: Embedder, scorer: Scorer, corpus: Corpus, progress: bool) -> _Pass:
+    started, mels = time.perf_counter(), [corpus[clip].mel for clip in corpus.clips]
+    scores = np.array([scorer.clip_scores(embedder, [mel]) for mel in track(mels, "verifying", progress)])
+    ms_per_clip, truth = 1e3 * (time.perf_counter() - started) / len(scores), truth_of(corpus.clips, scorer.labels)
     known = truth.any(1)
-    accuracy = main_measure(truth[known], np.array(scores)[known], head.multi_label) if known.any() else None
+    accuracy = main_measure(truth[known], scores[known], scorer.multi_label) if known.any() else None
+    starts = (mel[: embedder.window * embedder.stride] for mel in mels[:SIGNAL_CLIPS])
+    learned = [next(embedder.clip_windows([start]))[0][0, : embedder.learned_size] for start in starts]
     return _Pass(accuracy, np.array(learned), ms_per_clip)

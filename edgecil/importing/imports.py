@@ -1,0 +1,105 @@
+"""A published network to a run. It comes with no audio, so its table and its int8 ranges are set on made-up sounds."""
+
+from dataclasses import replace
+from http.client import HTTPException
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+from tqdm import tqdm
+
+from edgecil.core import router, storage
+from edgecil.core.augment import Augmenter, Recording
+from edgecil.core.backbone import FloatStream
+from edgecil.core.domain import BASE, Domain
+from edgecil.core.embedding import Embedder
+from edgecil.core.errors import EdgecilError, require_choice
+from edgecil.core.examples import ExampleMaker
+from edgecil.core.progress import track
+from edgecil.core.run import Recipe, Run, RunInfo, Stage, space_of
+from edgecil.core.table import Lesson, general_table
+from edgecil.core.units import PathLike
+from edgecil.importing import yamnet
+from edgecil.importing.published import Published
+from edgecil.importing.synthetic import random_sound
+from edgecil_device.engine import engine_for
+from edgecil_export.export import build_bundle
+
+# Of made-up sounds. A large backbone takes fifty times longer over each.
+SOUNDS, SOUNDS_IF_LARGE = 600, 100
+VIEWS, CALIBRATION_VIEWS = 4, 24
+RIDGE, DIRECTIONS, STRICTNESS = 0.15, 256, 0.45
+_DOWNLOAD_SECONDS = 30
+
+
+def import_model(
+    kind: str, file: PathLike | None, out: PathLike, *, url: str = yamnet.URL, progress: bool = False
+) -> Run:
+    """`kind` is "yamnet" or "panns". With no `file`, YAMNet is downloaded from `url`."""
+    require_choice("published model", kind, ("yamnet", "panns"))
+    storage.require_room_in(out, "run")
+    if kind == "yamnet":
+        data = _download(url, progress) if file is None else _read(file)
+        published = yamnet.read_yamnet(data, str(file or url))
+    elif file is None:
+        raise EdgecilError("PANNs' checkpoint must be given as a file.", "Download it from Zenodo's record 3987831.")
+    else:
+        from edgecil.importing.panns import read_panns  # Late: only this needs torch.
+
+        published = read_panns(Path(file))
+    storage.prepare_folder(out, "run")
+    (run := _to_run(published, progress)).save(out)
+    return run
+
+
+def _to_run(published: Published, progress: bool) -> Run:
+    backbone, front_end, graph, weights, tagger = published
+    rng, settings = np.random.default_rng(0), front_end.settings
+    count = SOUNDS_IF_LARGE if graph.is_large else SOUNDS
+    mels = [front_end.spectrogram(random_sound(rng, settings.sample_rate)) for _ in range(count)]
+    front_end = front_end.standardized_on(np.concatenate(mels), keep=settings.bands)
+    augmenter, recordings = Augmenter(front_end, graph), [Recording(mel, front_end) for mel in mels]
+    crops = [augmenter.view(x, rng.random(), rng)[-graph.call_frames :] for x in recordings[:CALIBRATION_VIEWS]]
+    # Digital silence is the lowest input that there is.
+    peaks = FloatStream(graph, weights).peaks(front_end, [*crops, 0 * crops[0], 0 * crops[0]])
+    seconds = (graph.window + graph.memory) * graph.stride * settings.frame_seconds
+    info = RunInfo(
+        Recipe(backbone=backbone, window=seconds), (Stage("import", (), {}, (), (), None, ()),), graph, {BASE: peaks}
+    )
+    no_outputs = np.zeros((0, graph.learned_size), np.float32)
+    weights = weights | {"classifier.weight": no_outputs, "classifier.bias": no_outputs[:, 0]}
+    run = Run(front_end, {BASE: Domain.bare(space_of(weights, front_end))}, {}, info, weights, {}, tagger=tagger)
+
+    bundle = build_bundle(run, formats=["tflite"])
+    embedder = Embedder(front_end, engine_for(bundle).stream(bundle.domains[BASE]))
+    views = [
+        [embedder.embed_crop((augmenter.view if i else augmenter.crop)(x, rng.random(), rng)) for i in range(VIEWS)]
+        for x in track(recordings, "embedding", progress)
+    ]
+    table = general_table(np.array(views), RIDGE, DIRECTIONS, STRICTNESS)
+    table = table.taught([Lesson(None, example[None]) for example in ExampleMaker(embedder).quiet_rooms()])
+    return replace(run, domains={BASE: Domain.of(BASE, run.space, table, router.make_profile(front_end, [mels]))})
+
+
+def _read(file: PathLike) -> bytes:
+    try:
+        with Path(file).open("rb") as opened:
+            return opened.read(yamnet.MAX_BYTES)
+    except OSError as error:
+        raise EdgecilError(f"Cannot read {file}: {error.strerror}.", "Leave the file out to download it.") from error
+
+
+def _download(url: str, progress: bool) -> bytes:
+    data = bytearray()
+    try:
+        with (
+            urlopen(url, timeout=_DOWNLOAD_SECONDS) as response,
+            tqdm(desc="downloading", total=response.length, unit="B", unit_scale=True, disable=not progress) as bar,
+        ):
+            while len(data) < yamnet.MAX_BYTES and (block := response.read(1 << 16)):
+                data += block
+                bar.update(len(block))
+    except (OSError, ValueError, HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        raise EdgecilError(f"Cannot download {url}: {cause}.", "Fetch it another way, and give the file.") from error
+    return bytes(data)

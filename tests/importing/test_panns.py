@@ -1,0 +1,77 @@
+import os
+
+import numpy as np
+import peers
+import pytest
+import soxr
+import torch
+
+import edgecil
+from edgecil import EdgecilError
+from edgecil.importing import imports
+from edgecil.workflows import sounds
+from support import clip, clips, rng
+
+
+def published(rate, path):
+    """panns-inference's own module, saved as its authors did. Its batch norms are set so that sounds differ."""
+    torch.manual_seed(0)
+    module = peers.panns_cnn14(rate)
+    for norm in (x for x in module.modules() if isinstance(x, torch.nn.BatchNorm2d)):
+        norm.train().momentum = 1
+        norm.bias.data.normal_(0, 0.2)
+    with torch.no_grad():
+        module(torch.tensor(np.array([soxr.resample(clip(x), 16_000, rate)[: 2 * rate] for x in sounds.SOUNDS])))
+    sampler = {"indexes": [np.arange(5)], "pointer": np.int64(3), "share": np.ones(2, np.float32)}
+    checkpoint = {"iteration": 1, "model": module.eval().state_dict(), "sampler": sampler}
+    torch.save(checkpoint, path, _use_new_zipfile_serialization=False)
+    path.write_bytes(path.read_bytes().replace(b"cnumpy._core.", b"cnumpy.core."))
+    return peers.in_torch(module)
+
+
+@pytest.mark.parametrize("rate", [32_000, 16_000])
+def test_it_equals_panns_inference_on_the_same_weights(rate, tmp_path, monkeypatch):
+    monkeypatch.setattr(imports, "SOUNDS_IF_LARGE", 8)
+    theirs = published(rate, tmp_path / "cnn14.pth")
+    run = edgecil.import_model("panns", tmp_path / "cnn14.pth", tmp_path / "run")
+    assert (len(run.labels), run.labels[0], run.labels[74]) == (527, "Speech", "Dog")
+    heard = [soxr.resample(x, 16_000, rate) for x in (clip("siren")[:23_456], sounds.scene(["knock"], rng(), 5))]
+    expected = [theirs(samples)["clipwise_output"][0].numpy() for samples in heard]
+    assert np.abs(expected[0] - expected[1]).max() > 0.3
+
+    def error(model):
+        scores = [list(map(model.classify(samples).scores.get, run.labels)) for samples in heard]
+        return np.abs(np.subtract(scores, expected))
+
+    assert error(edgecil.load(tmp_path / "run")).max() < 1e-3
+    if rate == 16_000:
+        calibration = sounds.write_dataset(tmp_path / "data", ["knock", "siren"], 2, rng())
+        bundle = edgecil.export(run, tmp_path / "bundle", data=calibration)
+        for engine in ("onnx", "tflite"):
+            model = edgecil.load(bundle, tmp_path / "state", engine=engine)
+            assert error(model).mean() < 0.02
+        model.teach("chime", clips("chime", 3))
+        assert model.stream().push(clip("chime"))[-1].labels[-1] == "chime"
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda folder: {"model": Trap(folder / "sprung")}, "other than weights"),
+        (lambda folder: {"model": {"bn0.weight": torch.ones(3)}}, "no bn0.weight shaped"),
+        (lambda folder: [1, 2], "not PANNs"),
+    ],
+)
+def test_another_file_is_refused_and_no_code_in_it_runs(tmp_path, content, cause):
+    torch.save(content(tmp_path), tmp_path / "other.pth")
+    with pytest.raises(EdgecilError, match=cause):
+        edgecil.import_model("panns", tmp_path / "other.pth", tmp_path / "run")
+    assert [path.name for path in tmp_path.iterdir()] == ["other.pth"]

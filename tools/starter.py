@@ -1,0 +1,149 @@
+"""The starter's recipe. Distilling takes about half an hour on one core that has bfloat16 arithmetic.
+
+python tools/starter.py DATA FOLDER            writes edgecil/starter.zip
+python tools/starter.py DATA FOLDER fold       without ESC-50's fold 5, as a bundle in FOLDER, to measure
+python tools/starter.py DATA FOLDER classes    without ten of its classes, and without fold 4, which validates
+
+DATA holds esc50/, urbansound8k/ and yamnet/. FOLDER keeps Debian's packages, the spectrograms and the weights.
+"""
+
+import os
+import random
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import msgspec
+import numpy as np
+from starter_distil import Distillation, Student
+from starter_mixer import Mixer
+from starter_sources import MUSIC, SPEECH, gather
+
+from edgecil.core import router, starter, storage
+from edgecil.core.architectures import starter_graph
+from edgecil.core.augment import Recording
+from edgecil.core.backbone import FloatStream
+from edgecil.core.datasets import Clip, clips_by_label
+from edgecil.core.domain import BASE, Domain
+from edgecil.core.embedding import Embedder
+from edgecil.core.examples import ExampleMaker
+from edgecil.core.frontend import FrontEnd
+from edgecil.core.run import Recipe, Run, RunInfo, Stage, space_of
+from edgecil.core.table import Lesson, PrototypeTable, general_table
+from edgecil.core.units import Arrays, Floats
+from edgecil.importing.imports import import_model
+from edgecil.training.loop import seeded
+from edgecil.training.network import Network
+from edgecil.training.readout import discriminant_classifier
+from edgecil_device.engine import engine_for
+from edgecil_export.export import build_bundle
+from edgecil_export.quantize import quantize_kernels
+
+STEPS = 6_000
+TEN_CLASSES = {"airplane", "cat", "clock_alarm", "crickets", "door_wood_knock"}
+TEN_CLASSES |= {"frog", "insects", "pouring_water", "siren", "train"}
+LEFT_OUT: dict[str, Callable[[Clip], bool]] = {
+    "nothing": lambda clip: False,
+    "fold": lambda clip: clip.fold == 5,
+    "classes": lambda clip: clip.fold == 4 or not TEN_CLASSES.isdisjoint(clip.labels),
+}
+# How many clips of each kind, beyond ESC-50's, the table is made from.
+TABLE_CLIPS = {SPEECH: 400, MUSIC: 200, "effect": 300, "street": 150}
+# Speech and music are too varied for one prototype each.
+PROTOTYPES = {SPEECH: 4, MUSIC: 4}
+RIDGE, DIRECTIONS, STRICTNESS = 0.02, 128, 0.4
+# The covariance counts as this many examples, so that what a device is taught still has a say in it.
+COVARIANCE_EXAMPLES = 1_000
+
+
+def distil(yamnet: Run, recordings: Mapping[Clip, Recording], front_end: FrontEnd) -> dict[str, Arrays]:
+    bundle, graph, rng = build_bundle(yamnet, formats=["tflite"]), starter_graph(), np.random.default_rng(0)
+    stream, mixer = engine_for(bundle).stream(bundle.domains[BASE]), Mixer(recordings, front_end, graph)
+    front_end = front_end.standardized_on(np.concatenate([mixer.draw(rng)[1] for _ in range(500)]))
+
+    def teacher(mel: Floats) -> Floats:
+        return stream.run(np.ascontiguousarray(yamnet.front_end.bands_and_level(mel)[0]))[0, -1_024:]
+
+    with seeded(0):
+        student = Student(Network(graph, front_end, 1), mixer.labels)
+        Distillation(mixer, teacher, front_end).train(student, STEPS)
+    return {"weights": student.network.arrays(), "front_end": front_end.arrays()}
+
+
+def to_run(weights: Arrays, front_end: FrontEnd, recordings: Mapping[Clip, Recording]) -> Run:
+    graph, rng, weights = starter_graph(), np.random.default_rng(1), _as_integers(weights)
+    mixer = Mixer(recordings, front_end, graph)
+    peaks = FloatStream(graph, weights).peaks(front_end, [mixer.draw(rng)[1] for _ in range(600)])
+    seconds = graph.window * graph.stride * front_end.settings.frame_seconds
+    stage = Stage("distil", tuple(mixer.labels), {}, (), (), None, ())
+    info = RunInfo(Recipe(backbone=starter.NAME, window=seconds), (stage,), graph, {BASE: peaks})
+    run = Run(front_end, {BASE: Domain.bare(space_of(weights, front_end))}, {}, info, weights, {})
+    bundle = build_bundle(run, formats=["tflite"])
+    clips = [clip for clip in recordings if clip.domain == "esc50"]
+    for kind, count in TABLE_CLIPS.items():
+        clips += random.Random(0).sample([clip for clip in recordings if clip.domain == kind], count)
+    maker = ExampleMaker(Embedder(front_end, engine_for(bundle).stream(bundle.domains[BASE])))
+    # A longer recording would give several examples.
+    views = {clip: maker.views(Recording(recordings[clip].mel[:1_500], front_end))[0] for clip in clips}
+    table = make_table(views, maker.quiet_rooms())
+    classifier = discriminant_classifier(table, mixer.labels)
+    profile = router.make_profile(front_end, [[recordings[clip].mel[:500] for clip in clips]])
+    weights |= {name: _coarse(array) for name, array in classifier.items()}
+    return replace(run, weights=weights, domains={BASE: Domain.of(BASE, run.space, table, profile)})
+
+
+def make_table(views: Mapping[Clip, Floats], quiet_rooms: Floats) -> PrototypeTable:
+    from sklearn.cluster import KMeans
+
+    table, lessons = general_table(np.array(list(views.values())), RIDGE, DIRECTIONS, STRICTNESS), []
+    for label, clips in clips_by_label(list(views)).items():
+        examples = np.array([views[clip].mean(0) for clip in clips])
+        groups = KMeans(PROTOTYPES.get(label, 1), random_state=0).fit_predict(table.directions(examples))
+        lessons += [Lesson(label, examples[groups == group]) for group in np.unique(groups)]
+    table = table.taught([*(Lesson(None, example[None]) for example in quiet_rooms), *lessons])
+    # One covariance in place of two, and shorter numbers, are what fit it into the package.
+    prior = COVARIANCE_EXAMPLES - float(np.sum(table.counts - 1))
+    table = replace(table, view_covariance=table.covariance(), scatter=0 * table.scatter, prior_examples=prior)
+    arrays = {
+        x.name: getattr(table, x.name) for x in fields(table) if x.name in ("means", "selected_means", "whitening")
+    }
+    shorter: dict[str, Any] = {name: _coarse(array) for name, array in arrays.items()}
+    return replace(table, **shorter)
+
+
+def _as_integers(weights: Arrays) -> Arrays:
+    """Kernels that are multiples of their integers, and batch norms that no engine needs to flip."""
+    weights = dict(weights)
+    for name, (integers, scales) in quantize_kernels(starter_graph(), weights).items():
+        signs = np.where(weights[f"norms.{name}.weight"] < 0, -1, 1).astype(np.float32)
+        weights[f"convs.{name}.weight"] = integers * (scales * signs)[:, None, None, None]
+        weights |= {key: weights[key] * signs for key in (f"norms.{name}.weight", f"norms.{name}.running_mean")}
+    return weights
+
+
+def _coarse(array: Floats) -> Floats:
+    """Rounded to bfloat16's precision, which compresses to less than half."""
+    return ((array.astype(np.float32).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+
+
+def main(data: Path, folder: Path, without: str = "nothing") -> None:
+    yamnet = import_model("yamnet", data / "yamnet/yamnet.tflite", folder / "yamnet")
+    front_end = replace(yamnet.front_end, settings=msgspec.structs.replace(yamnet.front_end.settings, edges="silence"))
+    recordings = {clip: x for clip, x in gather(data, folder, front_end).items() if not LEFT_OUT[without](clip)}
+    if not (kept := folder / f"without-{without}.safetensors").exists():
+        kept.write_bytes(storage.pack_groups(distil(yamnet, recordings, front_end)))
+    distilled = storage.unpack_groups(kept.read_bytes())
+    run = to_run(distilled["weights"], FrontEnd(front_end.settings, **distilled["front_end"]), recordings)
+    if without == "nothing":
+        kernels = {name: x.integers for name, x in quantize_kernels(run.info.graph, run.weights).items()}
+        print(f"{starter.write_starter(starter.ARCHIVE, run, build_bundle(run), kernels):,} bytes")
+    else:
+        build_bundle(run).save(folder / f"without-{without}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])
