@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from edgecil.core.errors import AudioError, EdgecilError
 
 if TYPE_CHECKING:
+    from edgecil.core.keys import keygen as keygen
     from edgecil.core.starter import open_run as open_run
     from edgecil.importing.imports import import_model as import_model
     from edgecil.training.adapt import adapt as adapt
@@ -25,7 +26,15 @@ if TYPE_CHECKING:
     from edgecil_device.model import Model as Model
     from edgecil_device.model import evaluate as evaluate
     from edgecil_device.model import load as load
+    from edgecil_device.results import saved_as_csv as saved_as_csv
+    from edgecil_device.results import saved_as_labels as saved_as_labels
+    from edgecil_device.service.serve import serve as serve
+    from edgecil_device.service.systemd import unit as unit
+    from edgecil_device.updates.trust import trust as trust
     from edgecil_export.export import export as export
+    from edgecil_export.fleet.rollout import fleet as fleet
+    from edgecil_export.fleet.rollout import push as push
+    from edgecil_export.fleet.rollout import rollback as rollback
 
 _MODULES = {
     "open_run": "edgecil.core.starter",
@@ -45,6 +54,15 @@ _MODULES = {
     "evaluate": "edgecil_device.model",
     "load": "edgecil_device.model",
     "export": "edgecil_export.export",
+    "saved_as_csv": "edgecil_device.results",
+    "saved_as_labels": "edgecil_device.results",
+    "keygen": "edgecil.core.keys",
+    "trust": "edgecil_device.updates.trust",
+    "serve": "edgecil_device.service.serve",
+    "unit": "edgecil_device.service.systemd",
+    "push": "edgecil_export.fleet.rollout",
+    "rollback": "edgecil_export.fleet.rollout",
+    "fleet": "edgecil_export.fleet.rollout",
 }
 
 __all__ = ["AudioError", "EdgecilError"]

@@ -1,12 +1,13 @@
 import os
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import hypothesis
 import pytest
 
 import edgecil
 from edgecil.workflows import sounds
+from parts import Mosquitto, SoundServer
 from support import ROOT, TRAINED, need, rng, write_muffled
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -30,6 +31,8 @@ def shared():
 
 @pytest.fixture(scope="session")
 def work(tmp_path_factory):
+    # A session's fixtures come before `private_data_folder`, and must not sign with the user's key.
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
     return tmp_path_factory.mktemp("work")
 
 
@@ -91,6 +94,31 @@ def yamnet(work, shared):
 def yamnet_bundle(work, yamnet, data):
     edgecil.export(yamnet, work / "yamnet-bundle", data=data / "siren")
     return work / "yamnet-bundle"
+
+
+@pytest.fixture
+def sound_server(monkeypatch):
+    """Not started yet."""
+    with SoundServer() as made:
+        for name, value in made.environment.items():
+            monkeypatch.setenv(name, value)
+        yield made
+
+
+@pytest.fixture
+def server(sound_server):
+    return sound_server.start()
+
+
+@pytest.fixture
+def play(server):
+    return server.play
+
+
+@pytest.fixture
+def broker():
+    with Mosquitto() as made:
+        yield made.start()
 
 
 @pytest.fixture

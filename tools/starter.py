@@ -11,14 +11,15 @@ import os
 import random
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import msgspec
 import numpy as np
+import scipy.linalg
+from sklearn.cluster import KMeans
 from starter_distil import Distillation, Student
 from starter_mixer import Mixer
 from starter_sources import MUSIC, SPEECH, gather
@@ -55,7 +56,7 @@ LEFT_OUT: dict[str, Callable[[Clip], bool]] = {
 TABLE_CLIPS = {SPEECH: 400, MUSIC: 200, "effect": 300, "street": 150}
 # Speech and music are too varied for one prototype each.
 PROTOTYPES = {SPEECH: 4, MUSIC: 4}
-RIDGE, DIRECTIONS, STRICTNESS = 0.02, 128, 0.4
+RIDGE, DIRECTIONS, STRICTNESS = 0.02, 96, 0.4
 # The covariance counts as this many examples, so that what a device is taught still has a say in it.
 COVARIANCE_EXAMPLES = 1_000
 
@@ -66,7 +67,7 @@ def distil(yamnet: Run, recordings: Mapping[Clip, Recording], front_end: FrontEn
     front_end = front_end.standardized_on(np.concatenate([mixer.draw(rng)[1] for _ in range(500)]))
 
     def teacher(mel: Floats) -> Floats:
-        return stream.run(np.ascontiguousarray(yamnet.front_end.bands_and_level(mel)[0]))[0, -1_024:]
+        return stream.run(np.ascontiguousarray(yamnet.front_end.bands_and_level(mel)[0]))[0]
 
     with seeded(0):
         student = Student(Network(graph, front_end, 1), mixer.labels)
@@ -86,33 +87,44 @@ def to_run(weights: Arrays, front_end: FrontEnd, recordings: Mapping[Clip, Recor
     clips = [clip for clip in recordings if clip.domain == "esc50"]
     for kind, count in TABLE_CLIPS.items():
         clips += random.Random(0).sample([clip for clip in recordings if clip.domain == kind], count)
-    maker = ExampleMaker(Embedder(front_end, engine_for(bundle).stream(bundle.domains[BASE])))
-    # A longer recording would give several examples.
-    views = {clip: maker.views(Recording(recordings[clip].mel[:1_500], front_end))[0] for clip in clips}
-    table = make_table(views, maker.quiet_rooms())
+    embedder = Embedder(front_end, engine_for(bundle).stream(bundle.domains[BASE]))
+    maker, near, distant = ExampleMaker(embedder), {}, {}
+    for clip in clips:
+        # A longer recording would give several examples.
+        near[clip] = maker.views(Recording(recordings[clip].mel[:1_500], front_end))[0]
+        distant[clip] = np.array([embedder.embed_crop(mixer.distant(recordings[clip], rng)) for _ in range(4)])
+    table = make_table(near, distant, maker.quiet_rooms())
     classifier = discriminant_classifier(table, mixer.labels)
     profile = router.make_profile(front_end, [[recordings[clip].mel[:500] for clip in clips]])
     weights |= {name: _coarse(array) for name, array in classifier.items()}
     return replace(run, weights=weights, domains={BASE: Domain.of(BASE, run.space, table, profile)})
 
 
-def make_table(views: Mapping[Clip, Floats], quiet_rooms: Floats) -> PrototypeTable:
-    from sklearn.cluster import KMeans
-
-    table, lessons = general_table(np.array(list(views.values())), RIDGE, DIRECTIONS, STRICTNESS), []
+def make_table(near: Mapping[Clip, Floats], distant: Mapping[Clip, Floats], quiet_rooms: Floats) -> PrototypeTable:
+    """From each clip's views. Each of ESC-50's classes has a second prototype, for how it sounds from afar."""
+    views = {clip: np.vstack((near[clip], distant[clip])) for clip in near}
+    every_view = np.array(list(views.values()))
+    table, lessons, far_lessons = general_table(every_view, RIDGE, DIRECTIONS, STRICTNESS), [], []
+    # Familiarity is judged in the directions that tell sounds apart and that rooms and streets leave alone.
+    nuisance = table.view_covariance + 0.1 * np.eye(len(table.centre)) * table.view_covariance.diagonal().mean()
+    strengths, axes = scipy.linalg.eigh(np.cov(np.concatenate(every_view).T), nuisance)
+    table = replace(table, whitening=_coarse(axes[:, -DIRECTIONS:] / strengths[-DIRECTIONS:] ** 0.25))
     for label, clips in clips_by_label(list(views)).items():
         examples = np.array([views[clip].mean(0) for clip in clips])
         groups = KMeans(PROTOTYPES.get(label, 1), random_state=0).fit_predict(table.directions(examples))
         lessons += [Lesson(label, examples[groups == group]) for group in np.unique(groups)]
+        far_lessons += [Lesson(label, np.array([distant[clip].mean(0) for clip in clips]))] * (label not in PROTOTYPES)
     table = table.taught([*(Lesson(None, example[None]) for example in quiet_rooms), *lessons])
+    whole = table.taught(far_lessons)
     # One covariance in place of two, and shorter numbers, are what fit it into the package.
-    prior = COVARIANCE_EXAMPLES - float(np.sum(table.counts - 1))
-    table = replace(table, view_covariance=table.covariance(), scatter=0 * table.scatter, prior_examples=prior)
-    arrays = {
-        x.name: getattr(table, x.name) for x in fields(table) if x.name in ("means", "selected_means", "whitening")
-    }
-    shorter: dict[str, Any] = {name: _coarse(array) for name, array in arrays.items()}
-    return replace(table, **shorter)
+    return replace(
+        whole,
+        view_covariance=table.covariance(),
+        scatter=0 * table.scatter,
+        prior_examples=COVARIANCE_EXAMPLES - float(np.sum(whole.counts - 1)),
+        means=_coarse(whole.means),
+        selected_means=_coarse(whole.selected_means),
+    )
 
 
 def _as_integers(weights: Arrays) -> Arrays:

@@ -18,9 +18,9 @@ from edgecil.training.network import Network
 
 BATCH = 48
 PATCH = 96
-TARGET_SIZE = 384
+TARGET_SIZE = 512
 KERNEL_RATE, OTHER_RATE, WEIGHT_DECAY = 0.02, 3e-3, 0.02
-LABEL_WEIGHT = 0.12
+LABEL_WEIGHT = 0.07
 WARM_UP_STEPS = 50
 # Mel power of one patch to YAMNet's embedding.
 Teacher = Callable[[Floats], Floats]

@@ -11,9 +11,11 @@ from edgecil.core.frontend import FrontEnd
 from edgecil.core.graph import Graph
 from edgecil.core.units import Floats
 
-SHARES = {"esc50": 0.6, "effect": 0.17, "street": 0.1, "speech": 0.08, "music": 0.05}
+SHARES = {"esc50": 0.56, "effect": 0.2, "street": 0.1, "speech": 0.06, "music": 0.04, "synthetic": 0.04}
 NOISE_ALONE = 0.02
-MIXED = 0.55
+MIXED = 0.5
+# So many sounds are changed beyond recognition, and lose their label. They stand in for the classes that it lacks.
+ESTRANGED = 0.25
 TELEPHONE_HZ = (3_200, 5_500)
 
 
@@ -22,12 +24,12 @@ class Mixer:
         self.labels = labels_of(list(recordings))
         self._recordings, self._front_end = recordings, front_end
         self._frames = graph.window * graph.stride
-        self._augmenter = Augmenter(front_end, graph, lead=0)
+        self._augmenter, self._with_lead = Augmenter(front_end, graph, lead=0), Augmenter(front_end, graph)
         kinds = defaultdict(list)
         for clip in recordings:
             kinds[clip.domain].append(clip)
         self._clips = [clip for kind in SHARES for clip in kinds[kind]]
-        chances = []
+        self._streets, chances = kinds["street"], []
         for kind, share in SHARES.items():
             lengths = np.sqrt([len(recordings[clip].mel) for clip in kinds[kind]])
             chances.append(share * lengths / lengths.sum())
@@ -55,10 +57,20 @@ class Mixer:
             gains *= np.where(self._front_end.band_hz > rng.uniform(*TELEPHONE_HZ), 1e-6, 1).astype(np.float32)
         return mel, mel * gains, shares
 
+    def distant(self, recording: Recording, rng: np.random.Generator) -> Floats:
+        """A view of it from afar, in a street."""
+        augmenter, street = self._with_lead, self._recordings[self._streets[rng.integers(len(self._streets))]]
+        mel, behind = (
+            augmenter.reverberate(augmenter.view(recording, rng.random(), rng), rng),
+            augmenter.crop(street, rng.random(), rng),
+        )
+        return mel + behind * (augmenter.peak(mel) / augmenter.peak(behind) / power_ratio(rng.uniform(3, 20)))
+
     def _sound(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """A crop whose peak is at full scale."""
         clip = self._clips[np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1])]
-        recording, speed = self._recordings[clip], np.exp(rng.normal(0, 0.12))
+        estranged = rng.random() < ESTRANGED
+        recording, speed = self._recordings[clip], np.exp(rng.normal(0, 0.45 if estranged else 0.12))
         length, centre = len(recording.mel), recording.frame_at(rng.random())
         span = self._frames * speed
         start = centre - rng.uniform(0.05, 0.85) * span
@@ -67,6 +79,7 @@ class Mixer:
         frames = np.round(start + speed * np.arange(self._frames)).astype(int)
         inside = (frames >= 0) & (frames < length)
         mel = recording.mel[frames.clip(0, length - 1)] * inside[:, None]
-        mel = self._augmenter.shift_pitch(mel, rng.normal(0, 1.3)) * self._augmenter.microphone(rng)
-        shares = np.array([label in clip.labels for label in self.labels], np.float32)
+        mel = mel[::-1] if estranged and rng.random() < 0.15 else mel
+        mel = self._augmenter.shift_pitch(mel, rng.normal(0, 7 if estranged else 1.3)) * self._augmenter.microphone(rng)
+        shares = np.array([label in clip.labels and not estranged for label in self.labels], np.float32)
         return mel / self._augmenter.peak(mel), shares

@@ -14,6 +14,7 @@ from edgecil.core.corpus import require_sound
 from edgecil.core.datasets import Clip, find_clips
 from edgecil.core.errors import AudioError
 from edgecil.core.frontend import FrontEnd, first_frames
+from edgecil.importing.synthetic import random_sound
 
 SPEECH, MUSIC = "speech", "music"
 # Debian 12's packages.
@@ -22,6 +23,7 @@ SPEECH_PACKAGES += ["fillets-ng-data-cs", "klettres-data", "ktuberling-data"]
 OTHER_PACKAGES = """btanks-data caveexpress-data colobot-common-sounds drascula-music fillets-ng-data hyperrogue-music
 lincity-ng-data lugaru-data megaglest-data oxygen-sounds scorched3d-data scratch searchandrescue-data sonic-pi-samples
 sound-theme-freedesktop supertuxkart-data tuxpaint-stamps-default warmux-data wesnoth-1.16-data widelands-data"""
+SYNTHETIC_SOUNDS = 1_500
 MOST_FRAMES = 6_000
 # A file in a folder named music is an effect if it is shorter.
 MUSIC_FRAMES = 3_000
@@ -46,7 +48,10 @@ def gather(data: Path, folder: Path, front_end: FrontEnd) -> dict[Clip, Recordin
         index.write_bytes(msgspec.json.encode(kept))
     clips, lengths = zip(*msgspec.json.decode(index.read_bytes(), type=list[tuple[Clip, int]]), strict=True)
     mels = np.asarray(np.memmap(store, np.float32, "r")).reshape(-1, front_end.settings.bands)
-    return {x: Recording(mel, front_end) for x, mel in zip(clips, np.split(mels, np.cumsum(lengths)), strict=False)}
+    found, rng = dict(zip(clips, np.split(mels, np.cumsum(lengths)), strict=False)), np.random.default_rng(1)
+    for name in map(str, range(SYNTHETIC_SOUNDS)):
+        found[Clip(name, (), name, domain="synthetic")] = front_end.spectrogram(random_sound(rng, 16_000))
+    return {clip: Recording(mel, front_end) for clip, mel in found.items()}
 
 
 def _public_clips(data: Path) -> Iterator[Clip]:

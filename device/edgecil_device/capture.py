@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import queue
+import re
 import sys
 import threading
 from typing import Any, NoReturn
@@ -63,6 +64,8 @@ def main(action: str, name: str | None = None) -> None:
 
 
 def _find(sounddevice: Any, name: str | None, present: list[str]) -> Any:
+    # ALSA numbers its cards in the order that it finds them, so the number in a name may change at any boot.
+    name = name if name is None or name in present else re.sub(r"\s*\(hw:\d+,\d+\)$", "", name)
     try:
         return sounddevice.query_devices(int(name) if name and name.isdecimal() else name, "input")
     except (ValueError, sounddevice.PortAudioError):

@@ -8,6 +8,7 @@ from itertools import chain
 import msgspec
 import numpy as np
 
+from edgecil.core.audio import describe
 from edgecil.core.bundle import Bundle
 from edgecil.core.domain import AUTO, ENTROPY, Domain
 from edgecil.core.embedding import Embedder
@@ -15,9 +16,10 @@ from edgecil.core.errors import require_choice
 from edgecil.core.frontend import first_frames
 from edgecil.core.head import label_of
 from edgecil.core.metrics import entropy
+from edgecil.core.progress import track_seconds
 from edgecil.core.run import Run
 from edgecil.core.units import Audio, Floats, Seconds
-from edgecil_device.engine import Engine, require_self_test
+from edgecil_device.engine import choose_engine, choose_threads, engine_for, require_self_test
 from edgecil_device.memory import Memory
 from edgecil_device.routing import route_clips
 from edgecil_device.snapshot import Snapshot
@@ -37,13 +39,23 @@ class Classification(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Classifier:
-    def __init__(self, model: Bundle | Run, memory: Memory, engine: Engine) -> None:
+    def __init__(self, model: Bundle | Run, memory: Memory, engine: str | None, threads: int | None) -> None:
         self.front_end, self.graph, self.memory = model.front_end, model.info.graph, memory
-        self.engine, self._tagger = engine, model.tagger
+        self.model, self.engine_name, self.threads = (
+            model,
+            choose_engine(model, engine),
+            choose_threads(self.graph, threads),
+        )
+        self._engine = engine_for(model, engine, threads)
         # A domain's name or a rule. None follows the state.
         self.choice: str | None = None
         self._tested: set[str] = set()
         self._per_thread = threading.local()
+
+    def on_one_thread(self) -> "Classifier":
+        twin = Classifier(self.model, self.memory, self.engine_name if isinstance(self.model, Bundle) else None, 1)
+        twin.choice = self.choice
+        return twin
 
     def choose(self, choice: str | None) -> None:
         snapshot = self.memory.current()
@@ -55,11 +67,11 @@ class Classifier:
     def wanted(self, snapshot: Snapshot) -> str:
         return self.choice or snapshot.selected
 
-    def new_embedder(self, domain: Domain) -> Embedder:
-        if domain.info.space not in self._tested:
-            require_self_test(self.engine, domain)
+    def new_embedder(self, domain: Domain, test_again: bool = False) -> Embedder:
+        if test_again or domain.info.space not in self._tested:
+            require_self_test(self._engine, domain)
             self._tested.add(domain.info.space)
-        return Embedder(self.front_end, self.engine.stream(domain), self._tagger)
+        return Embedder(self.front_end, self._engine.stream(domain), self.model.tagger)
 
     def embedder(self, domain: Domain) -> Embedder:
         """For one clip at a time. Each thread has its own."""
@@ -68,14 +80,23 @@ class Classifier:
             own[domain.info.space] = self.new_embedder(domain)
         return own[domain.info.space]
 
-    def domain_for(self, snapshot: Snapshot, mels: Iterable[Floats]) -> tuple[str, bool]:
+    def domain_for(self, snapshot: Snapshot, mels: Iterable[Floats], choice: str | None = None) -> tuple[str, bool]:
         """The domain that was asked for, or else the likeliest; and whether the audio fits."""
-        wanted = self.wanted(snapshot)
+        wanted = choice or self.wanted(snapshot)
         return (wanted, True) if wanted in snapshot.domains else route_clips(snapshot, self.front_end, mels)
 
-    def classify(self, audio: Audio, rate: int | None, snapshot: Snapshot) -> Classification:
+    def classify(
+        self, audio: Audio, rate: int | None, snapshot: Snapshot | None = None, progress: bool = False
+    ) -> Classification:
+        snapshot = snapshot or self.memory.current()
+
         def mel_chunks() -> Iterable[Floats]:
-            return self.front_end.mel_chunks(audio, rate, self.graph.stride)
+            chunks = self.front_end.mel_chunks(audio, rate, self.graph.stride)
+            if not (progress and isinstance(audio, str | os.PathLike)):
+                return chunks
+            from edgecil.core.decoding import duration
+
+            return track_seconds(chunks, lambda mel: len(mel) * self.front_end.settings.frame_seconds, duration(audio))
 
         if self.wanted(snapshot) == ENTROPY:
             tried = {name: self._scores(snapshot, name, mel_chunks()) for name in snapshot.domains}
@@ -88,7 +109,7 @@ class Classifier:
             scores = self._scores(snapshot, name, chain([start], chunks))
         scorer = snapshot.scorer(name)
         return Classification(
-            None if isinstance(audio, np.ndarray) else os.fspath(audio),
+            None if isinstance(audio, np.ndarray) else describe(audio),
             label_of(scorer.labels, scores, scorer.multi_label),
             float(scores.max(initial=0)),
             dict.fromkeys(snapshot.labels, 0.0) | dict(zip(scorer.labels, scores.tolist(), strict=True)),

@@ -108,7 +108,7 @@ def _microphone(name: str) -> Check:
     title, samples = f"microphone {name}", np.zeros(0, np.float32)
     try:
         with open_source(name, _RATE) as source:
-            for chunk in source.chunks:
+            for chunk in source.at(_RATE):
                 if len(samples := np.concatenate((samples, chunk))) >= _SAMPLES:
                     break
     except EdgecilError as error:

@@ -53,15 +53,17 @@ def choose_engine(model: Bundle | Run, engine: str | None) -> str:
     return installed
 
 
-def default_threads(graph: Graph) -> int:
+def choose_threads(graph: Graph, threads: int | None) -> int:
     """A small backbone's step is over before a second thread would wake. A large one leaves half the cores free."""
+    if threads is not None:
+        require_range("number of threads", threads, 1, 256)
+        return threads
     return min(max((os.cpu_count() or 1) // 2, 1), 4) if graph.is_large else 1
 
 
 def engine_for(model: Bundle | Run, engine: str | None = None, threads: int | None = None) -> Engine:
     """A bundle runs in int8, and a run in float."""
-    name, threads = choose_engine(model, engine), default_threads(model.info.graph) if threads is None else threads
-    require_range("number of threads", threads, 1, 256)
+    name, threads = choose_engine(model, engine), choose_threads(model.info.graph, threads)
     if isinstance(model, Run):
         return model
     if name == "tflite":

@@ -69,13 +69,12 @@ class Setting:
 
 
 class EventRules:
-    def __init__(
-        self, threshold: PerClass, hold: PerClass, cooldown: PerClass, labels: list[str], overlapping: bool
-    ) -> None:
-        self.overlapping = overlapping
+    def __init__(self, threshold: PerClass, hold: PerClass, cooldown: PerClass) -> None:
         self.threshold = Setting("threshold", threshold, DEFAULT_THRESHOLD, 1, dict.fromkeys(_AMBIENCE, math.inf))
         self.hold = Setting("hold time", hold, DEFAULT_HOLD, 86_400)
         self.cooldown = Setting("cool-down", cooldown, DEFAULT_COOLDOWN, 86_400)
+
+    def require_labels(self, labels: list[str]) -> None:
         for setting in (self.threshold, self.hold, self.cooldown):
             setting.require_labels(labels)
 
@@ -99,6 +98,8 @@ class Sound:
     domain: str = ""
     space: str = ""
     embedding: Floats = field(default_factory=lambda: np.zeros(1, np.float32))
+    # Whether it was reported before it was over.
+    announced: bool = False
     _total_votes: float = 0.0
 
     def extend(self, step: int, score: float, decisions: list[Decision]) -> None:
@@ -111,7 +112,8 @@ class Sound:
 
 
 class EventDetector:
-    def __init__(self, rules: EventRules, step_seconds: Seconds, window_steps: int) -> None:
+    def __init__(self, rules: EventRules, step_seconds: Seconds, window_steps: int, overlapping: bool) -> None:
+        self._overlapping = overlapping
         self._rules, self._step_seconds, self._window = rules, step_seconds, window_steps
         self._levels = deque([_BEFORE_THE_START] * self._window, self._window)
         self._now = 0
@@ -145,6 +147,16 @@ class EventDetector:
                 self._live_until = max(self._live_until, oldest + last)
         return self._close([sound for sound in self._open.values() if self._is_over(sound)])
 
+    def follow(self, rules: EventRules) -> None:
+        self._rules = rules
+        self._relabel(self._labels)
+
+    def lasting(self, seconds: Seconds) -> list[Sound]:
+        """The sounds that are not over, and have gone on for that long and for their hold time."""
+        return [
+            x for x in self._open.values() if x.end - x.start >= self._steps(max(seconds, self._rules.hold[x.label]))
+        ]
+
     def finish(self) -> list[Sound]:
         return self._close(list(self._open.values()))
 
@@ -163,7 +175,7 @@ class EventDetector:
         weights = [vote.weight for vote in votes]
         scores = np.dot(weights, [vote.decision.scores for vote in votes]) / sum(weights)
         passed = sorted(np.flatnonzero(scores >= self._thresholds), key=scores.__getitem__)
-        return {self._labels[i]: min(float(scores[i]), 1) for i in (passed if self._rules.overlapping else passed[-1:])}
+        return {self._labels[i]: min(float(scores[i]), 1) for i in (passed if self._overlapping else passed[-1:])}
 
     def _is_over(self, sound: Sound) -> bool:
         oldest, horizon = self._now - self._window, sound.end + self._steps(self._rules.cooldown[sound.label])

@@ -31,6 +31,7 @@ class Summary(msgspec.Struct, frozen=True):
     taught: dict[str, int]
     background_examples: int
     stages: list[StageSummary]  # empty for a bundle
+    revision: int  # of the latest update installed here
 
 
 def inspect(model: ModelLike = None, state: PathLike | None = None) -> Summary:
@@ -54,4 +55,5 @@ def inspect(model: ModelLike = None, state: PathLike | None = None) -> Summary:
         {label: count for label, count in taught.items() if label is not None},
         taught.get(None, 0),
         [StageSummary(x.method, x.domain, x.labels, len(x.clips), x.validation_accuracy) for x in stages],
+        loaded.revision,
     )

@@ -1,47 +1,27 @@
 """Keeps a model in step with its state, and checks each change before it is stored."""
 
-import threading
-import time
 from functools import partial
 
 from edgecil.core.errors import EdgecilError
 from edgecil.core.labels import require_room_for
 from edgecil.core.parts import Parts
-from edgecil.core.units import Seconds
 from edgecil_device.changes import Change, Rename, Teach
+from edgecil_device.following import Following
 from edgecil_device.snapshot import Snapshot, Wanted
 from edgecil_device.state import State
 
-# How soon a stream notices what another process did.
-POLL_SECONDS: Seconds = 0.5
 
-
-class Memory:
+class Memory(Following[Snapshot]):
     def __init__(self, model: Parts, state: State, wanted: Wanted | None) -> None:
-        self._model, self._state, self._wanted = model, state, wanted
-        self._lock = threading.Lock()
-        self._revision: int | None = None
-        self._checked = 0.0
-        self.current()
-
-    def current(self) -> Snapshot:
-        with self._lock:
-            # The revision is read first. If a change slips in after it, the next reading is merely needless.
-            if (revision := self._state.revision()) != self._revision:
-                self._snapshot, self._revision = Snapshot(self._model, self._state.contents(), self._wanted), revision
-            self._checked = time.monotonic()
-            return self._snapshot
-
-    def recent(self) -> Snapshot:
-        """Cheap enough to call for every decision."""
-        return self._snapshot if time.monotonic() - self._checked < POLL_SECONDS else self.current()
+        super().__init__(state.database, lambda: Snapshot(model, state.contents(), wanted))
+        self.state = state
 
     def change(self, change: Change) -> Snapshot:
-        self._state.append(change, partial(self._check, self.current(), change))
+        self.state.append(change, partial(self._check, self.current(), change))
         return self.current()
 
     def undo(self) -> Change:
-        if not self._state.revision() or (change := self._state.pop()) is None:
+        if not self.state.database.token() or (change := self.state.pop()) is None:
             raise EdgecilError("There is nothing to undo.", "Check --model and --state.")
         self.current()
         return change

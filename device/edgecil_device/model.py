@@ -4,31 +4,32 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
-from edgecil.core.audio import expand_folders
+from edgecil.core import storage
 from edgecil.core.bundle import Bundle
 from edgecil.core.datasets import Data, find_clips
-from edgecil.core.domain import AUTO, BASE, MAX_DOMAINS
+from edgecil.core.domain import AUTO
 from edgecil.core.errors import AudioError, EdgecilError, require_choice, require_range
 from edgecil.core.labels import clean_label, require_labels
-from edgecil.core.progress import track
 from edgecil.core.run import Run
 from edgecil.core.starter import open_model
 from edgecil.core.units import Audio, Floats, PathLike, Seconds
 from edgecil.core.update import open_update
-from edgecil_device import events, takes, teaching
+from edgecil_device import events, takes, taught_file, teaching
+from edgecil_device.batch import classify_all
 from edgecil_device.changes import Examples, Forget, Rename
 from edgecil_device.classifier import Classification, Classifier
-from edgecil_device.engine import choose_engine, default_threads, engine_for
+from edgecil_device.database import Database
 from edgecil_device.evaluation import Evaluation, evaluate_results
 from edgecil_device.events import Event, EventRules, PerClass
-from edgecil_device.listening import Listener
+from edgecil_device.listening import Listener, events_in
 from edgecil_device.memory import Memory
-from edgecil_device.snapshot import Snapshot, Wanted
+from edgecil_device.runtime import Runtime
+from edgecil_device.snapshot import Wanted
 from edgecil_device.sources import open_source
-from edgecil_device.state import State, StoredEvent
+from edgecil_device.state import StoredEvent
 from edgecil_device.stream import DEFAULT_HOP, Decision, ScoreStream
-from edgecil_device.taught_file import read_taught, write_taught
 from edgecil_device.teaching import Taught
+from edgecil_device.updates.installer import Installer, revision_of
 
 ModelLike: TypeAlias = Bundle | Run | PathLike | None
 
@@ -50,7 +51,8 @@ def load(
     `engine` is "tflite" or "onnx", by default the faster one that is installed. `only` names the labels to report.
     """
     wanted = Wanted(frozenset(map(clean_label, [only] if isinstance(only, str) else only))) if only else None
-    loaded = Model(open_model(model), state, engine, threads, wanted)
+    loaded = Model(runtime := Runtime(open_model(model), Database(state), engine, threads, wanted))
+    require_labels(wanted.labels if wanted else (), runtime.current().memory.current().knowledge.labels)
     loaded.set_domain(domain)
     return loaded
 
@@ -65,28 +67,40 @@ def evaluate(
 class Model:
     """Its methods may be called from several threads. A `rate` is that of an array, by default the model's."""
 
-    def __init__(
-        self,
-        source: Bundle | Run,
-        state: PathLike | None,
-        engine: str | None,
-        threads: int | None,
-        wanted: Wanted | None = None,
-    ) -> None:
-        self.source, self.engine = source, choose_engine(source, engine)
-        self.threads = default_threads(source.info.graph) if threads is None else threads
-        self.sample_rate = source.front_end.settings.sample_rate
-        self.multi_label = source.multi_label
-        self._state = State(state, source)
-        self._memory = Memory(source, self._state, wanted)
-        require_labels(wanted.labels if wanted else (), self._memory.current().knowledge.labels)
-        self._classifier = Classifier(source, self._memory, engine_for(source, engine, self.threads))
+    def __init__(self, runtime: Runtime, also_trusted: Collection[str] = ()) -> None:
+        self.runtime, self.installer = runtime, Installer(runtime, also_trusted)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         """Every change is stored when it is made, so nothing is left to do."""
+
+    @property
+    def source(self) -> Bundle | Run:
+        """What was loaded, or the bundle that an update has put in its place."""
+        return self._classifier.model
+
+    @property
+    def engine(self) -> str:
+        return self._classifier.engine_name
+
+    @property
+    def threads(self) -> int:
+        return self._classifier.threads
+
+    @property
+    def sample_rate(self) -> int:
+        return self.source.front_end.settings.sample_rate
+
+    @property
+    def multi_label(self) -> bool:
+        return self.source.multi_label
+
+    @property
+    def revision(self) -> int:
+        """Of the latest update that is installed, or 0."""
+        return revision_of(self.installer.installs())
 
     @property
     def labels(self) -> list[str]:
@@ -112,47 +126,41 @@ class Model:
         """
         if remember:
             require_choice("domain", domain or AUTO, [*self.domains, AUTO])
-            self._state.select_domain(domain or AUTO)
+            self._memory.state.select_domain(domain or AUTO)
         self._classifier.choose(None if remember else domain)
 
-    def install(self, path: PathLike) -> str:
-        """Adds or replaces a domain from an update file, and returns its name."""
-        update = open_update(path)
-        if not isinstance(self.source, Bundle):
-            raise EdgecilError("An update fits a bundle, not a run.", "Export the run, and name the bundle.")
-        if update.backbone_space != self.source.space:
-            spaces = f"{update.backbone_space}, and this one is {self.source.space}"
-            raise EdgecilError(
-                f"{path} is for another backbone: {spaces}.", "Adapt the run that this bundle came from."
-            )
-        if update.info.space in self.source.former_spaces:
-            raise EdgecilError(f"The bundle has a newer adapter for {update.info.name!r}.", "Export the update again.")
-        require_range("number of domains", len({*self.domains, update.info.name}), 1, MAX_DOMAINS)
-        self._classifier.new_embedder(update.domain())
-        self._state.install(update)
-        self._memory.current()
-        return update.info.name
+    def install(self, path: PathLike, *, unsigned: bool = False) -> str:
+        """Installs an update file, and returns the name of its domain, its classes or its backbone.
+
+        Once the device trusts a key, the file must be signed by one, unless `unsigned` is set.
+        """
+        is_taught = storage.is_record(path, taught_file.FORMAT)
+        update = taught_file.as_update(taught_file.read_taught(path), None, 0) if is_taught else open_update(path)
+        self.installer.receive(update.offer, lambda: update.body, local=True, unsigned=unsigned)
+        return update.offer.terms.subject
+
+    def rollback(self, revision: int | None = None) -> int:
+        """Takes back an update, by default the latest, and returns the device's revision. What was taught stays."""
+        if revision and all(x.revision != revision for x in self.installer.installs()):
+            raise EdgecilError(f"Revision {revision} is not installed.", "`edgecil inspect` shows the revision.")
+        self.installer.roll_back(revision)
+        return self.revision
 
     def classify(self, audio: Audio, rate: int | None = None) -> Classification:
-        return self._classifier.classify(audio, rate, self._memory.current())
+        return self._classifier.classify(audio, rate)
 
-    def classify_all(self, paths: Iterable[Audio]) -> Iterator[Classification | AudioError]:
+    def classify_all(self, paths: Iterable[Audio], progress: bool = False) -> Iterator[Classification | AudioError]:
         """Each file, and each folder's files, in order. One that cannot be used gives its error, and the rest go on."""
-        snapshot = self._memory.current()
-        for path in paths:
-            try:
-                yield from (self._try_to_classify(file, snapshot) for file in expand_folders(path))
-            except AudioError as error:
-                yield error
+        return classify_all(self._classifier, paths, progress)
 
     def evaluate(self, data: Data, folds: Collection[int] | None = None, progress: bool = False) -> Evaluation:
-        clips, snapshot = find_clips(data, folds), self._memory.current()
-        results = (self._try_to_classify(clip.path, snapshot) for clip in track(clips, "evaluating", progress))
-        return evaluate_results(clips, results, snapshot.labels, self.multi_label)
+        clips = find_clips(data, folds)
+        results = classify_all(self._classifier, [clip.audio for clip in clips], progress)
+        return evaluate_results(clips, results, self.labels, self.multi_label)
 
     def stream(self, hop: Seconds = DEFAULT_HOP) -> ScoreStream:
         """Scores for audio that you push, at `sample_rate`."""
-        return ScoreStream(self._classifier, hop)
+        return ScoreStream(self.runtime, hop)
 
     def listen(
         self,
@@ -166,12 +174,12 @@ class Model:
         channels: int = 1,
         on_decision: Callable[[Decision], None] | None = None,
     ) -> Iterator[Event]:
-        """Events from a microphone (None, or its name), a file, an array, or "-" for 16-bit PCM on standard input."""
-        rules = EventRules(threshold, hold, cooldown, self.labels, self.multi_label)
-        listener = Listener(self.stream(hop), rules, self._state)
+        """Events from a microphone (None, or its name), an RTSP address, a file, an array, or "-" for piped PCM."""
+        (rules := EventRules(threshold, hold, cooldown)).require_labels(self.labels)
         with open_source(input, self.sample_rate, rate, channels) as source:
+            listener = Listener(self.runtime, source.rate, hop, rules, on_decision)
             logger.info("Listening to %s.", source.name)
-            yield from listener.events(source.chunks, on_decision)
+            yield from events_in(source.chunks, listener)
 
     def record(
         self,
@@ -187,7 +195,7 @@ class Model:
         require_range("number of takes", count, 1, 1_000)
         cut = takes.cut_background if background else takes.cut_takes
         with open_source(input, self.sample_rate, rate, channels) as source:
-            return cut(source.chunks, self.sample_rate, count, prompt)
+            return cut(source.at(self.sample_rate), self.sample_rate, count, prompt)
 
     def teach(self, label: str, recordings: Audio | Iterable[Audio], rate: int | None = None) -> Taught:
         """Adds a class, or improves one, from files, folders or arrays."""
@@ -199,7 +207,7 @@ class Model:
     def events(self) -> list[StoredEvent]:
         """The latest events, oldest first."""
         spaces = self._memory.current().spaces
-        return [event for event in self._state.events() if event.space in spaces]
+        return [event for event in self._memory.state.events() if event.space in spaces]
 
     def correct(self, event: Event | int | None = None, label: str | None = None) -> Taught:
         """Says what an event, by default the last, really was. With no `label` it was a false alarm."""
@@ -230,16 +238,18 @@ class Model:
         if not examples or (missing := wanted - {x.label for x in examples}):
             cause = f"{min(missing)!r} was not taught here." if examples else "Nothing was taught here."
             raise EdgecilError(cause, "`edgecil inspect` lists what was.")
-        write_taught(path, [x for x in examples if not wanted or x.label in wanted])
+        taught_file.write_taught(path, [x for x in examples if not wanted or x.label in wanted])
 
     def load_taught(self, path: PathLike) -> list[str | None]:
         """Adds a saved file's examples, and returns their labels."""
-        change = read_taught(path, self._memory.current().spaces, len(self.source.domains[BASE].room.shift))
+        taught_file.require_usable(change := taught_file.read_taught(path), self._memory.current(), str(path))
         self._memory.change(change)
         return list(dict.fromkeys(examples.label for examples in change.examples))
 
-    def _try_to_classify(self, audio: Audio, snapshot: Snapshot) -> Classification | AudioError:
-        try:
-            return self._classifier.classify(audio, None, snapshot)
-        except AudioError as error:
-            return error
+    @property
+    def _classifier(self) -> Classifier:
+        return self.runtime.current()
+
+    @property
+    def _memory(self) -> Memory:
+        return self._classifier.memory

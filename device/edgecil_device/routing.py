@@ -34,13 +34,13 @@ class DomainTracker:
 
     def __init__(self, front_end: FrontEnd) -> None:
         self.domain, self.fits = BASE, True
-        self._front_end = front_end
+        self.front_end = front_end
         self._chances: dict[str, float] = {}
         self._misfits = 0
 
     def check(self, snapshot: Snapshot, mel: Floats) -> None:
         """`mel` is the last few seconds."""
-        if (piece := router.statistics(self._front_end, mel)) is None:
+        if (piece := router.statistics(self.front_end, mel)) is None:
             return
         # The first check counts in full, so a stream starts in its domain at once.
         names, kept, pieces = snapshot.router.names, STEADINESS if self._chances else 0, piece[None]

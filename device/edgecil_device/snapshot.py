@@ -29,15 +29,20 @@ class Snapshot:
     def __init__(self, model: Parts, contents: Contents, wanted: Wanted | None = None) -> None:
         self.domains = dict(model.domains)
         # From every space that examples may have been taught in. None stands for no change.
-        self._to_base: dict[str, FeatureMap | None] = {x.info.space: x.to_base for x in self.domains.values()}
-        self._to_base |= model.former_spaces
-        for update in contents.updates:
-            domain = update.domain()
+        self.to_base: dict[str, FeatureMap | None] = {x.info.space: x.to_base for x in self.domains.values()}
+        self.to_base |= model.former_spaces
+        for adapter in contents.adapters:
+            domain = adapter.domain()
             # The model lists the adapters that it has superseded.
-            if update.backbone_space == model.space and domain.info.space not in model.former_spaces:
-                self.domains[domain.info.name] = domain
-            onward = model.former_spaces.get(update.backbone_space)
-            self._to_base.setdefault(domain.info.space, _chain(domain.to_base, onward))
+            if adapter.backbone_space == model.space and domain.info.space not in model.former_spaces:
+                # It may hold this very adapter, with classes that were added since.
+                own = model.domains.get(domain.info.name)
+                newer = own and own.info.space == domain.info.space and len(own.labels) > len(domain.labels)
+                self.domains[domain.info.name] = own if own and newer else domain
+            onward = model.former_spaces.get(adapter.backbone_space)
+            self.to_base.setdefault(domain.info.space, chained(domain.to_base, onward))
+        for kept in contents.spaces:
+            self.to_base.setdefault(kept.space, chained(kept.to_base, model.former_spaces.get(kept.backbone_space)))
         built_in = {label for domain in self.domains.values() for label in domain.labels} | set(model.tags)
         self.knowledge = Knowledge(built_in, self.spaces, contents.changes)
         self._tags = [self.knowledge.name_of(tag) for tag in model.tags]
@@ -54,7 +59,7 @@ class Snapshot:
 
     @property
     def spaces(self) -> set[str]:
-        return set(self._to_base)
+        return set(self.to_base)
 
     @cached_property
     def router(self) -> Router:
@@ -81,10 +86,10 @@ class Snapshot:
         if space == target.info.space:
             return embeddings, np.zeros_like(embeddings)
         roomless = embeddings - next((x.room.shift for x in self.domains.values() if x.info.space == space), 0)
-        for step in filter(None, (self._to_base[space], target.from_base)):
+        for step in filter(None, (self.to_base[space], target.from_base)):
             embeddings, roomless = step.apply(embeddings), step.apply(roomless)
         return embeddings, roomless - embeddings + target.room.shift
 
 
-def _chain(first: FeatureMap | None, second: FeatureMap | None) -> FeatureMap | None:
+def chained(first: FeatureMap | None, second: FeatureMap | None) -> FeatureMap | None:
     return first.then(second) if first and second else first or second

@@ -1,14 +1,17 @@
 """Taught classes as one small file, for another device with the same backbone."""
 
-from collections.abc import Collection
-
+import msgspec
 import numpy as np
+from nacl.signing import SigningKey
 
 from edgecil.core import storage
+from edgecil.core.domain import BASE
 from edgecil.core.errors import EdgecilError
 from edgecil.core.labels import clean_label
 from edgecil.core.units import PathLike
+from edgecil.core.update import Update, make_update
 from edgecil_device.changes import Examples, Teach
+from edgecil_device.snapshot import Snapshot
 
 FORMAT = "edgecil-taught"
 
@@ -17,14 +20,21 @@ def write_taught(path: PathLike, examples: list[Examples]) -> None:
     storage.write_record(path, FORMAT, Teach(tuple(examples)))
 
 
-def read_taught(path: PathLike, spaces: Collection[str], size: int) -> Teach:
-    """`spaces` are those that the model can use, and `size` is the length of an embedding."""
-    change = storage.read_record(path, FORMAT, Teach, "`edgecil save`")
-    if any(examples.space not in spaces for examples in change.examples):
-        raise EdgecilError(f"{path} was taught on another backbone or adapter.", "Give both devices the same ones.")
+def read_taught(path: PathLike) -> Teach:
+    return storage.read_record(path, FORMAT, Teach, "`edgecil save`")
+
+
+def require_usable(change: Teach, snapshot: Snapshot, name: str) -> None:
+    if any(examples.space not in snapshot.spaces for examples in change.examples):
+        raise EdgecilError(f"{name} was taught on another backbone or adapter.", "Give both devices the same ones.")
+    size = len(snapshot.domains[BASE].room.shift)
     if not change.examples or not all(_is_sound(examples, size) for examples in change.examples):
-        raise EdgecilError(f"{path} holds no usable examples.", "Save it again.")
-    return change
+        raise EdgecilError(f"{name} holds no usable examples.", "Save it again.")
+
+
+def as_update(change: Teach, key: SigningKey | None, revision: int | None = None) -> Update:
+    subject = ", ".join(dict.fromkeys(examples.label or "the background" for examples in change.examples))
+    return make_update("classes", subject, "", msgspec.msgpack.encode(change), key, revision)
 
 
 def _is_sound(examples: Examples, size: int) -> bool:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import msgspec
 import numpy as np
 
-from edgecil.core.audio import describe, expand_folders
+from edgecil.core.audio import describe, expand_folders, is_long
 from edgecil.core.augment import Recording
 from edgecil.core.corpus import require_sound
 from edgecil.core.errors import AudioError, EdgecilError
@@ -31,14 +31,32 @@ class Taught(msgspec.Struct, frozen=True):
     # Other classes that the examples sound like.
     confusable: list[str]
 
+    @property
+    def summary(self) -> str:
+        return f"Learned {self.label or 'what to ignore'} from {self.examples} example{'s' * (self.examples != 1)}."
 
-def teach(classifier: Classifier, label: str | None, audio: Audio | Iterable[Audio], rate: int | None) -> Taught:
+    @property
+    def warnings(self) -> list[str]:
+        risk = "the two may be confused. More examples help" if self.label else "some of those may now be missed"
+        return [f"This sounds much like {other!r}, so {risk}." for other in self.confusable]
+
+    def __str__(self) -> str:
+        return " ".join([self.summary, *self.warnings])
+
+
+def teach(
+    classifier: Classifier,
+    label: str | None,
+    audio: Audio | Iterable[Audio],
+    rate: int | None,
+    choice: str | None = None,
+) -> Taught:
     """With no label, it is background. One bad recording stops it, so that a lesson is never learned in part."""
     recordings = _read(classifier.front_end, audio, rate)
     if not (first := list(islice(recordings, _RECORDINGS_TO_ROUTE_BY))):
         raise EdgecilError("There is nothing to learn from.", "Give files, or record with --record.")
     snapshot = classifier.memory.current()
-    domain = snapshot.domains[classifier.domain_for(snapshot, (recording.mel for recording in first))[0]]
+    domain = snapshot.domains[classifier.domain_for(snapshot, (recording.mel for recording in first), choice)[0]]
     maker = ExampleMaker(classifier.embedder(domain))
     make = maker.background_examples if label is None else maker.examples
     embeddings = np.concatenate([make(recording) for recording in chain(first, recordings)])
@@ -57,10 +75,22 @@ def learn(classifier: Classifier, examples: Examples) -> Taught:
 def _read(front_end: FrontEnd, recordings: Audio | Iterable[Audio], rate: int | None) -> Iterator[Recording]:
     for audio in expand_folders(recordings):
         most = MAX_SECONDS / front_end.settings.frame_seconds
-        if len(mel := first_frames(front_end.mel_chunks(audio, rate), most + 1)) > most:
+        if (
+            _stated_seconds(audio) > 2 * MAX_SECONDS
+            or len(mel := first_frames(front_end.mel_chunks(audio, rate), most + 1)) > most
+        ):
             raise AudioError(f"{describe(audio)} is longer than an hour, the limit for teaching.", "Cut it shorter.")
         require_sound(mel, front_end, describe(audio))
         yield Recording(mel, front_end)
+
+
+def _stated_seconds(audio: Audio) -> float:
+    """A large file's own word for its length, which may be a guess. It saves decoding an hour to find out."""
+    if not is_long(audio):
+        return 0
+    from edgecil.core.decoding import duration
+
+    return duration(str(audio)) or 0
 
 
 def _confusable_labels(table: PrototypeTable, label: str | None, examples: Floats) -> list[str]:

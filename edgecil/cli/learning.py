@@ -51,11 +51,9 @@ def correct(label: str | None, event: int | None, as_json: bool, **model: Any) -
 
 
 def _show_taught(taught: "Taught", as_json: bool) -> None:
-    examples = f"{taught.examples} example{'s' * (taught.examples != 1)}"
-    show(taught, f"Learned {taught.label or 'what to ignore'} from {examples}.", as_json)
-    for other in taught.confusable:
-        risk = "the two may be confused. More examples help" if taught.label else "some of those may now be missed"
-        click.echo(f"Warning: this sounds much like {other!r}, so {risk}. `edgecil undo` takes it back.", err=True)
+    show(taught, taught.summary, as_json)
+    for warning in taught.warnings:
+        click.echo(f"Warning: {warning} `edgecil undo` takes it back.", err=True)
 
 
 @click.command()
@@ -123,15 +121,6 @@ def load(file: str, as_json: bool, **model: Any) -> None:
 
 
 @click.command()
-@click.argument("file")
-@options.device
-def install(file: str, as_json: bool, **model: Any) -> None:
-    """Add the adapter that `export --domain` wrote. A running `listen` takes it up."""
-    name = edgecil.load(**model).install(file)
-    show({"domain": name}, f"Installed the domain {name}.", as_json)
-
-
-@click.command()
 @click.argument("name", required=False, metavar="[NAME|auto]")
 @options.device
 def domain(name: str | None, as_json: bool, **model: Any) -> None:
@@ -143,4 +132,4 @@ def domain(name: str | None, as_json: bool, **model: Any) -> None:
     show({"domain": loaded.domain, "domains": loaded.domains}, text, as_json)
 
 
-COMMANDS = (teach, correct, events, forget, rename, undo, save, load, install, domain)
+COMMANDS = (teach, correct, events, forget, rename, undo, save, load, domain)

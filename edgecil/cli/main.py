@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from edgecil.cli import learning, protocols, recognition, workstation
+from edgecil.cli import learning, protocols, recognition, serving, updates, workstation
 from edgecil.cli.output import report
 from edgecil.core.errors import EdgecilError
 
@@ -19,8 +19,9 @@ def cli() -> None:
     """Sound classifiers that keep learning after they are deployed."""
 
 
-for command in (*recognition.COMMANDS, *learning.COMMANDS, *workstation.COMMANDS, *protocols.COMMANDS):
-    cli.add_command(command)
+for group in (recognition, learning, serving, updates, workstation, protocols):
+    for command in group.COMMANDS:
+        cli.add_command(command)
 
 
 def main() -> None:

@@ -31,7 +31,9 @@ class Meter:
         level = max(float(decision.levels.max()), _QUIETEST_DB)
         bar = "#" * min(round(_BAR_CELLS * (1 - level / _QUIETEST_DB)), _BAR_CELLS)
         top = "  ".join(f"{decision.labels[i]} {decision.scores[i]:.0%}" for i in decision.scores.argsort()[:-4:-1])
-        line = f"[{bar:<{_BAR_CELLS}}] {level:3.0f} dB  {top}"[: shutil.get_terminal_size().columns - 1]
+        line = f"{decision.time:6.0f} s [{bar:<{_BAR_CELLS}}] {level:3.0f} dB  {top}"[
+            : shutil.get_terminal_size().columns - 1
+        ]
         click.echo(f"{_CLEAR_LINE}{_NO_WRAP}{line}{_WRAP}", err=True, nl=False)
 
     def clear(self) -> None:

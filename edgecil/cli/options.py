@@ -76,10 +76,20 @@ reporting = together(
     running,
 )
 source = together(
-    click.option("-i", "--input", help="A microphone's name, a file, or - for 16-bit PCM.  [default: the microphone]"),
+    click.option("-i", "--input", help="A microphone, rtsp://…, a file, or - for PCM.  [default: the microphone]"),
     click.option("--rate", type=int, help="Of PCM on standard input.  [default: 16000]"),
     click.option("--channels", type=int, help="Of PCM on standard input.  [default: 1]"),
 )
+listening = together(
+    source,
+    hop,
+    per_class("--threshold", "The score that a sound needs.  [default: 0.4]"),
+    per_class("--hold", "Seconds for which it must dominate the window.  [default: 0.5]"),
+    per_class("--cooldown", "Repeats within this many seconds are one event.  [default: 2]"),
+    reporting,
+)
+csv = click.option("--csv", metavar="FILE", help="Write the results as a table too. FILE must be new.")
+key = click.option("--key", metavar="FILE", help="The private key.  [default: in the user's data folder]")
 recipe = together(
     click.option("--backbone", help="tc-resnet8, tc-resnet14 or cnn14.  [default: tc-resnet8]"),
     click.option("--width", type=float, help="Multiplies the number of channels.  [default: 1]"),

@@ -9,6 +9,9 @@ import msgspec
 
 
 def show(result: object, text: str, as_json: bool) -> None:
+    if sys.stdout.isatty() and sys.stderr.isatty():
+        # A progress bar may be on that line.
+        click.echo("\r\x1b[K", nl=False, err=True)
     click.echo(json.dumps(msgspec.to_builtins(result)) if as_json else printable(text))
 
 
@@ -26,7 +29,7 @@ def report_skipped(problems: Sequence[str]) -> None:
 
 def printable(text: str) -> str:
     """A file's name must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def percent(share: float | None) -> str:

@@ -16,15 +16,18 @@ from edgecil.core.errors import AudioError
 if TYPE_CHECKING:
     from edgecil_device.classifier import Classification
     from edgecil_device.events import Event
+    from edgecil_device.service.channel import Notice
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
+@options.csv
 @options.reporting
-def classify(files: tuple[str, ...], as_json: bool, **model: Any) -> None:
+def classify(files: tuple[str, ...], csv: str | None, as_json: bool, **model: Any) -> None:
     """Name the sound in each file. A folder stands for all the audio in it."""
     loaded, failed = edgecil.load(**model), False
-    for result in loaded.classify_all(files):
+    results = loaded.classify_all(files, progress=sys.stderr.isatty())
+    for result in edgecil.saved_as_csv(results, csv) if csv else results:
         if isinstance(result, AudioError):
             report(result)
             failed = True
@@ -46,29 +49,32 @@ def _in_domain(domain: str) -> str:
 
 
 @click.command()
-@options.source
-@options.hop
-@options.per_class("--threshold", "The score that a sound needs.  [default: 0.4]")
-@options.per_class("--hold", "Seconds for which it must dominate the window.  [default: 0.5]")
-@options.per_class("--cooldown", "Repeats within this many seconds are one event.  [default: 2]")
-@options.reporting
-def listen(as_json: bool, **settings: Any) -> None:
+@options.csv
+@click.option("--audacity", metavar="FILE", help="Write the events as an Audacity label track too.")
+@options.listening
+def listen(csv: str | None, audacity: str | None, as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
-    # SIGINT too, since a script starts its background jobs with that ignored.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    stop_on_signals()
     meter = Meter()
     try:
         with suppress(KeyboardInterrupt):
             loaded = edgecil.load(**options.take_model(settings))
-            for event in loaded.listen(on_decision=meter.draw, **options.given(settings)):
+            events = loaded.listen(on_decision=meter.draw, **options.given(settings))
+            events = edgecil.saved_as_csv(events, csv, ("start", "end", "label", "score", "domain")) if csv else events
+            for event in edgecil.saved_as_labels(events, audacity) if audacity else events:
                 meter.clear()
-                show(event, _describe_event(event), as_json)
+                show(event, describe_event(event), as_json)
     finally:
         meter.clear()
 
 
-def _describe_event(event: "Event") -> str:
+def stop_on_signals() -> None:
+    # SIGINT too, since a script starts its background jobs with that ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+
+def describe_event(event: "Event | Notice") -> str:
     number = "" if event.id is None else f"  (event {event.id})"
     return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
 
@@ -111,6 +117,7 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
         f"formats: {', '.join(summary.formats) or 'float'}",
         f"audio: {summary.sample_rate} Hz, a window of {summary.window:g} s",
+        *([f"revision: {summary.revision}"] if summary.revision else []),
         f"embedding space: {summary.space}",
         f"domains: {', '.join(summary.domains)}",
         f"{'overlapping ' * summary.multi_label}labels ({len(summary.labels)}): {', '.join(summary.labels)}",

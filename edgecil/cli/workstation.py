@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 @options.as_json
 def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
     """Train a model. After an interruption, the same command goes on where it stopped."""
-    _show_stage(edgecil.train(data, out, progress=True, **options.given(settings)), out, as_json)
+    run = edgecil.train(data, out, progress=True, **options.given(settings))
+    from edgecil.training import team
+
+    if not team.rank():
+        _show_stage(run, out, as_json)
 
 
 @click.command("import")
@@ -106,10 +110,12 @@ def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) 
 @click.option("--domain", metavar="NAME", help="Write only this domain, as an update file.")
 @click.option("--data", help="Other audio to calibrate and verify on.  [default: the run's own]")
 @options.folds
+@click.option("--revision", type=int, help="Of an update.  [default: the time in milliseconds]")
+@options.key
 @click.option("--max-loss", type=float, help="Fail if int8 loses more points of accuracy.  [default: 2]")
 @options.as_json
 def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
-    """Make the int8 bundle that a device runs, and verify it."""
+    """Make the int8 bundle that a device runs, and verify it. A FILE that ends in .update takes it as an update."""
     result = edgecil.export(run, out, progress=True, **options.given(settings))
     heading = ("domain", "engine", "clips", "float accuracy", "int8 accuracy", "float ms", "int8 ms", "signal to noise")
     rows = [
@@ -124,6 +130,10 @@ def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
         f" A domain's scales and biases are {result.adapter_bytes / 1e3:.1f} KB.\n"
         f"Saved {out}, {result.written_bytes / 1e3:,.0f} KB in all."
     )
+    if result.signed_by:
+        sizes += f" It is signed by {result.signed_by}."
+    elif settings["domain"] or out.endswith(".update"):
+        sizes += " It is not signed, so it cannot be pushed. Run `edgecil keygen` first for that."
     show(result, f"{table([heading, *rows])}\n{sizes}", as_json)
 
 

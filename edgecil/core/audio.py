@@ -5,24 +5,23 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import soxr
 from numpy.typing import NDArray
 
 from edgecil.core.errors import AudioError
-from edgecil.core.units import Audio, Floats, PathLike
+from edgecil.core.units import Audio, Excerpt, Floats, PathLike
 
-if TYPE_CHECKING:
-    from av import AudioFifo, AudioFrame
-
-_SUFFIXES = "3gp aac aif aifc aiff amr au caf flac m4a mka mkv mov mp3 mp4 oga ogg opus w64 wav wave webm wma wv"
-AUDIO_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+_SUFFIXES = "3gp aac aif aifc aiff amr au avi caf flac m4a m4v mka mkv mov mp3 mp4 oga ogg opus w64 wav webm wma wv"
+AUDIO_SUFFIXES = frozenset(f".{suffix}" for suffix in (*_SUFFIXES.split(), "wave"))
 MIN_RATE, MAX_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
 _FLOAT32 = np.dtype(np.float32)
-_CHUNK_SAMPLES = 1 << 17
+CHUNK_SAMPLES = 1 << 17
+# A smaller offset makes no click that could be heard.
+_LEAST_OFFSET = 0.002
 
 
 def find_audio(folder: Path) -> list[Path]:
@@ -40,36 +39,63 @@ def is_audio(path: PathLike) -> bool:
     return Path(path).suffix.lower() in AUDIO_SUFFIXES
 
 
+def is_long(audio: object) -> bool:
+    """Whether it is a file that takes long enough for a process, or a progress bar, of its own."""
+    return isinstance(audio, str | os.PathLike) and Path(audio).is_file() and Path(audio).stat().st_size > 5_000_000
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
 def describe(audio: Audio) -> str:
+    if isinstance(audio, Excerpt):
+        return f"{audio.path} from {audio.start:g} to {audio.end:g} s"
     return "the audio" if isinstance(audio, np.ndarray) else os.fspath(audio)
 
 
-def read_chunks(audio: Audio, rate: int, array_rate: int | None = None) -> Iterator[Floats]:
-    """Mono samples at `rate`, a few seconds at a time. An array is taken to be at `array_rate`, or else at `rate`."""
-    chunks = (
-        _split(audio, rate if array_rate is None else array_rate) if isinstance(audio, np.ndarray) else _decode(audio)
-    )
+def read_chunks(audio: Audio, rate: int, array_rate: int | None = None, centred: bool = False) -> Iterator[Floats]:
+    """Mono samples at `rate`, a few seconds at a time. An array is taken to be at `array_rate`, or else at `rate`.
+
+    With `centred`, a constant offset is taken away, which would otherwise be a click at each end.
+    """
+    if isinstance(audio, np.ndarray):
+        chunks = _split(audio, rate if array_rate is None else array_rate)
+    else:
+        from edgecil.core.decoding import decode  # Late: a microphone needs no decoder.
+
+        chunks = decode(audio)
     first = next(chunks, None)
     if first is None:
         raise AudioError(f"There are no samples in {describe(audio)}.", "Record or copy it again.")
     finite = (require_finite(chunk, describe(audio)) for chunk, _ in chain([first], chunks))
-    yield from resample(finite, first[1], rate)
+    offset = first[0].mean() if centred else 0
+    yield from resample((chunk - offset for chunk in finite) if abs(offset) > _LEAST_OFFSET else finite, first[1], rate)
+
+
+def require_rate(rate: int) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise AudioError(f"A sample rate of {rate} Hz is not supported.", f"Use {MIN_RATE} to {MAX_RATE} Hz.")
+
+
+class Resampler:
+    def __init__(self, source_rate: int, rate: int) -> None:
+        require_rate(source_rate)
+        self._stream = None if source_rate == rate else soxr.ResampleStream(source_rate, rate, 1, dtype="float32")
+
+    def push(self, chunk: Floats) -> Floats:
+        return self._stream.resample_chunk(chunk) if self._stream else chunk
+
+    def finish(self) -> Floats:
+        nothing = np.zeros(0, np.float32)
+        return self._stream.resample_chunk(nothing, last=True) if self._stream else nothing
 
 
 def resample(chunks: Iterable[Floats], source_rate: int, rate: int) -> Iterator[Floats]:
-    if not MIN_RATE <= source_rate <= MAX_RATE:
-        raise AudioError(f"A sample rate of {source_rate} Hz is not supported.", f"Use {MIN_RATE} to {MAX_RATE} Hz.")
-    if source_rate == rate:
-        yield from chunks
-        return
-    stream = soxr.ResampleStream(source_rate, rate, 1, dtype="float32")
-    for chunk in chunks:
-        yield stream.resample_chunk(chunk)
-    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
+    resampler = Resampler(source_rate, rate)
+    yield from map(resampler.push, chunks)
+    if len(rest := resampler.finish()):
+        yield rest
 
 
 def to_mono(samples: NDArray[Any]) -> Floats:
@@ -101,8 +127,8 @@ def require_finite(samples: Floats, name: str) -> Floats:
 
 def expand_folders(paths: Audio | Iterable[Audio]) -> Iterator[Audio]:
     """Files and arrays as they were given, and each folder's audio files."""
-    for path in [paths] if isinstance(paths, str | os.PathLike | np.ndarray) else paths:
-        if isinstance(path, np.ndarray) or not Path(path).is_dir():
+    for path in [paths] if isinstance(paths, str | os.PathLike | Excerpt | np.ndarray) else paths:
+        if isinstance(path, Excerpt | np.ndarray) or not Path(path).is_dir():
             yield path
         elif files := find_audio(Path(path)):
             yield from files
@@ -112,36 +138,5 @@ def expand_folders(paths: Audio | Iterable[Audio]) -> Iterator[Audio]:
 
 def _split(samples: NDArray[Any], rate: int) -> Iterator[tuple[Floats, int]]:
     samples = np.atleast_1d(samples)
-    for start in range(0, len(samples), _CHUNK_SAMPLES):
-        yield to_mono(samples[start : start + _CHUNK_SAMPLES]), rate
-
-
-def _decode(path: PathLike) -> Iterator[tuple[Floats, int]]:
-    import av  # Late: a microphone needs no decoder.
-
-    name = os.fspath(path)
-    try:
-        # An absolute path is never mistaken for one of FFmpeg's protocols.
-        with av.open(str(Path(path).absolute()), metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise AudioError(f"There is no audio track in {name}.", "Pass a sound recording.")
-            # Channels stay apart here, since FFmpeg's own downmix changes the level.
-            converter = av.AudioResampler(format="flt")
-            for decoded in _joined(container.decode(audio=0), av.AudioFifo()):
-                for frame in converter.resample(decoded):
-                    yield to_mono(frame.to_ndarray().reshape(frame.samples, -1)), frame.sample_rate
-    except (av.FFmpegError, ValueError) as error:
-        empty = Path(path).is_file() and not Path(path).stat().st_size
-        cause = "the file is empty" if empty else getattr(error, "strerror", None) or error
-        raise AudioError(f"Cannot read {name}: {cause}.", "Check that it is a whole audio file.") from error
-
-
-def _joined(frames: "Iterable[AudioFrame]", fifo: "AudioFifo") -> "Iterator[AudioFrame]":
-    """A codec's frames are short, and converting them one by one costs more than decoding them."""
-    for frame in frames:
-        frame.pts = None
-        fifo.write(frame)
-        if fifo.samples >= _CHUNK_SAMPLES and (joined := fifo.read()):
-            yield joined
-    if rest := fifo.read():
-        yield rest
+    for start in range(0, len(samples), CHUNK_SAMPLES):
+        yield to_mono(samples[start : start + CHUNK_SAMPLES]), rate

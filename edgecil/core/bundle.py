@@ -1,12 +1,15 @@
 """A bundle: what goes to the device."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
+from edgecil.core import storage
 from edgecil.core.graph import Graph
-from edgecil.core.parts import Parts, read_parts
+from edgecil.core.parts import Manifest, Parts, parts_of
 from edgecil.core.units import PathLike
 
 FORMATS = ("onnx", "tflite")
@@ -15,6 +18,7 @@ FORMATS = ("onnx", "tflite")
 OUTPUT, NEXT, STATE = "taps", "_next", "state"
 # An adapter holds the scales and biases, under their names in the ONNX file, and the self-test's output under this.
 SELF_TEST = "self_test"
+_FILE_NAME = re.compile(r"\w+\.\w+")
 
 
 class BundleInfo(msgspec.Struct, frozen=True):
@@ -30,13 +34,36 @@ class Bundle(Parts):
     info: BundleInfo
     # For each format, what reads the int8 file. An engine needs only its own.
     backbones: Mapping[str, Callable[[], bytes]]
+    # Whether it is the one inside the package.
+    shipped: bool = False
+
+    @property
+    def backbone(self) -> str:
+        return self.info.backbone
 
     def save(self, folder: PathLike) -> int:
         """Returns the size in bytes."""
-        return self._write(folder, "bundle", self.info, {f"backbone.{x}": read() for x, read in self.backbones.items()})
+        return storage.write_folder(folder, "bundle", *self._files())
+
+    def pack(self) -> bytes:
+        """The whole bundle as one block, for an update."""
+        return msgspec.msgpack.encode(self._files())
+
+    @staticmethod
+    def unpack(data: bytes) -> "Bundle":
+        manifest, files = msgspec.msgpack.decode(data, type=tuple[Manifest[BundleInfo], dict[str, bytes]])
+        if strange := [name for name in files if not _FILE_NAME.fullmatch(name)]:
+            raise ValueError(f"{strange[0]!r} is not a name that edgecil writes")
+        return _bundle_of(manifest, {name: partial(bytes, content) for name, content in files.items()})
+
+    def _files(self) -> tuple[msgspec.Struct, dict[str, bytes]]:
+        return self._stored(self.info, {f"backbone.{name}": read() for name, read in self.backbones.items()})
 
 
 def open_bundle(folder: PathLike) -> Bundle:
-    parts, info, files = read_parts(folder, "bundle", BundleInfo)
+    return _bundle_of(*storage.read_folder(folder, "bundle", Manifest[BundleInfo]))
+
+
+def _bundle_of(manifest: Manifest[BundleInfo], files: storage.Readers) -> Bundle:
     backbones = {name: files[f"backbone.{name}"] for name in FORMATS if f"backbone.{name}" in files}
-    return Bundle(**parts, info=info, backbones=backbones)
+    return Bundle(**parts_of(manifest, files), info=manifest.info, backbones=backbones)

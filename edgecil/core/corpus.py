@@ -1,16 +1,22 @@
 """A dataset's spectrograms, decoded once and read back from a temporary file as they are needed."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
+import platformdirs
 
+from edgecil.core.audio import describe
 from edgecil.core.augment import Recording
 from edgecil.core.datasets import Clip, labels_of
-from edgecil.core.errors import AudioError
+from edgecil.core.errors import AudioError, EdgecilError
 from edgecil.core.frontend import FrontEnd
+from edgecil.core.parallel import map_on_cores
 from edgecil.core.progress import track
+from edgecil.core.units import Floats
 
 
 class Corpus:
@@ -20,16 +26,21 @@ class Corpus:
         self.front_end = front_end
         self.skipped: list[str] = []
         spans: dict[Clip, slice] = {}
-        frames = 0
-        with tempfile.TemporaryFile() as store:
-            for clip in track(clips, "reading", progress):
-                try:
-                    mel = front_end.spectrogram(clip.path)
-                    require_sound(mel, front_end, clip.path)
-                except AudioError as error:
-                    self.skipped.append(str(error))
+        frames, results = 0, map_on_cores(lambda: partial(_read, front_end), clips)
+        # The system's temporary folder is often in memory.
+        folder = os.environ.get("TMPDIR") or platformdirs.user_cache_dir("edgecil", ensure_exists=True)
+        with tempfile.TemporaryFile(dir=folder) as store:
+            for clip, mel in zip(clips, track(results, "reading", progress, len(clips)), strict=True):
+                if isinstance(mel, AudioError):
+                    self.skipped.append(str(mel))
                     continue
-                store.write(mel.tobytes())
+                try:
+                    store.write(mel.data)
+                except OSError as error:
+                    cause = f"Cannot keep the spectrograms in {folder}: {error.strerror}."
+                    raise EdgecilError(
+                        cause, "Set TMPDIR to a folder with 100 MB free for each hour of audio."
+                    ) from error
                 spans[clip] = slice(frames, frames := frames + len(mel))
             if not spans:
                 raise AudioError(f"None of the {len(clips)} clips can be used.", self.skipped[0])
@@ -48,6 +59,14 @@ class Corpus:
     def require_labels(self, labels: Iterable[str]) -> None:
         if lost := sorted(set(labels) - set(labels_of(self.clips))):
             raise AudioError(f"No clip of {lost[0]!r} can be used.", " ".join(self.skipped[:3]))
+
+
+def _read(front_end: FrontEnd, clip: Clip) -> Floats | AudioError:
+    try:
+        require_sound(mel := front_end.spectrogram(clip.audio), front_end, describe(clip.audio))
+    except AudioError as error:
+        return error
+    return mel
 
 
 def require_sound(mel: np.ndarray, front_end: FrontEnd, name: str) -> None:

@@ -9,11 +9,12 @@ from typing import TypeAlias
 import numpy as np
 
 from edgecil.core.audio import find_audio, is_audio
+from edgecil.core.clip import Clip as Clip
 from edgecil.core.errors import EdgecilError
 from edgecil.core.labels import require_room_for
-from edgecil.core.layouts import Clip as Clip
 from edgecil.core.layouts import read_clips
 from edgecil.core.metrics import Truth
+from edgecil.core.tracks import is_track, tracks_of
 from edgecil.core.units import PathLike
 
 Data: TypeAlias = PathLike | Sequence[Clip]
@@ -42,7 +43,8 @@ def find_any_clips(data: Data, folds: Collection[int] | None = None) -> list[Cli
         return find_clips(data, folds)
     path = Path(data).absolute()
     files = find_audio(path) if path.is_dir() else [path] if is_audio(path) else []
-    if files and all(path in (file, file.parent) for file in files):
+    tracked = tracks_of(path) if path.is_file() else any(map(is_track, path.glob("*")))
+    if files and not tracked and all(path in (file, file.parent) for file in files):
         return find_clips([Clip(str(file), (), str(file)) for file in files], folds)
     return find_clips(data, folds)
 

@@ -1,6 +1,7 @@
 """A domain: all that a model keeps for one room or microphone. The first is the one that it was trained in."""
 
 from dataclasses import dataclass, replace
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ BASE = "base"
 # Rules that choose a domain, and so cannot name one.
 AUTO, ENTROPY = "auto", "entropy"
 MAX_DOMAINS = 64
+_INVERSE_DAMPING = 0.01
 
 
 class FeatureMap(NamedTuple):
@@ -42,6 +44,13 @@ class FeatureMap(NamedTuple):
 
     def then(self, other: "FeatureMap") -> "FeatureMap":
         return FeatureMap(self.matrix.astype(np.float32) @ other.matrix, self.offset @ other.matrix + other.offset)
+
+    def inverse(self) -> "FeatureMap":
+        """Damped, since a map may all but lose a direction."""
+        matrix = self.matrix.astype(np.float64)
+        damping = _INVERSE_DAMPING * np.eye(len(matrix))
+        back = np.linalg.solve(matrix.T @ matrix + damping, matrix.T + damping).astype(np.float32)
+        return FeatureMap(back, -self.offset @ back)
 
     def arrays(self) -> Arrays:
         return {"matrix": self.matrix.astype(np.float16), "offset": self.offset}
@@ -120,4 +129,8 @@ class Domain:
 def clean_domain_name(text: str) -> str:
     if (name := clean_label(text, "domain's name")) in (BASE, AUTO, ENTROPY):
         raise EdgecilError(f"{name!r} cannot name a new domain.", "Choose another name, such as the room's.")
+    if (path := PureWindowsPath(name)).root or ".." in path.parts:
+        raise EdgecilError(
+            f"The domain's name {name!r} is a path that leads outside its folder.", "Choose a plain name."
+        )
     return name

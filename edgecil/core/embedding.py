@@ -113,13 +113,16 @@ class Embedder:
         return self.tagger.scores(self._backbone.run(np.ascontiguousarray(self.front_end.bands_and_level(mel)[0])))[0]
 
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
-        steps = 0
+        """The end goes with the chunk before it, since an engine pays for each new size."""
+        held, steps = self.silence(0), 0
         for mel in mel_chunks:
-            if extra := len(mel) % self.stride:
-                mel = np.concatenate((mel, self.silence(1)[extra:]))
-            steps += len(mel) // self.stride
-            yield mel
-        yield self.silence(max(self.window - steps, 0))
+            if len(mel) > self.stride and len(held):
+                yield held
+                steps, held = steps + len(held) // self.stride, mel
+            else:
+                held = np.concatenate((held, mel))
+        missing = max((self.window - steps) * self.stride - len(held), -len(held) % self.stride)
+        yield np.concatenate((held, self.silence(self.window)[:missing]))
 
     def _lay_out(self) -> None:
         """A row is one step: each column's mean, spread and change, then the taps. An embedding picks its moments."""

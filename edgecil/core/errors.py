@@ -19,6 +19,10 @@ class AudioError(EdgecilError):
     """One recording cannot be used. Others in the same batch may be fine."""
 
 
+class StateError(EdgecilError):
+    """The device's state cannot be read or written. That may pass, as a full disk does."""
+
+
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise EdgecilError(f"There is no {name} named {value!r}.", f"Choose one of {', '.join(choices)}.")

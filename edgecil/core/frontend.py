@@ -93,8 +93,9 @@ class FrontEnd:
         return np.concatenate(list(self.mel_chunks(audio, array_rate)))
 
     def mel_chunks(self, audio: Audio, array_rate: int | None = None, group: int = 1) -> Iterator[Floats]:
-        stream, chunks = MelStream(self, group), read_chunks(audio, self.settings.sample_rate, array_rate)
-        if self.settings.edges == "reflect":
+        reflects = self.settings.edges == "reflect"
+        stream, chunks = MelStream(self, group), read_chunks(audio, self.settings.sample_rate, array_rate, not reflects)
+        if reflects:
             chunks = _reflected(chunks, self.settings.frame_length // 2)
         yield from map(stream.push, chunks)
         yield stream.finish()

@@ -10,12 +10,11 @@ from edgecil.core.domain import BASE, Domain, DomainInfo, FeatureMap
 from edgecil.core.frontend import FrontEnd, FrontEndSettings
 from edgecil.core.table import PrototypeTable
 from edgecil.core.tagger import Tagger
-from edgecil.core.units import PathLike
 
 Info = TypeVar("Info")
 
 
-class _Manifest(msgspec.Struct, Generic[Info]):
+class Manifest(msgspec.Struct, Generic[Info]):
     info: Info
     front_end: FrontEndSettings
     domains: list[DomainInfo]
@@ -46,25 +45,23 @@ class Parts:
     def multi_label(self) -> bool:
         return bool(self.domains[BASE].packed_table["multi_label"])
 
-    def _write(self, folder: PathLike, kind: storage.Kind, info: object, files: dict[str, bytes]) -> int:
+    def _stored(self, info: object, files: dict[str, bytes]) -> tuple[msgspec.Struct, dict[str, bytes]]:
+        """The manifest, and `files` with those of the common parts."""
         files = files | {f"domain{i}.safetensors": domain.pack() for i, domain in enumerate(self.domains.values())}
         files["front_end.safetensors"] = storage.pack(self.front_end.arrays())
         files["former_spaces.safetensors"] = storage.pack_groups({s: x.arrays() for s, x in self.former_spaces.items()})
         if self.tagger:
             files["tagger.safetensors"] = storage.pack(self.tagger.arrays)
-        manifest = _Manifest(info, self.front_end.settings, [x.info for x in self.domains.values()], self.tags)
-        return storage.write_folder(folder, kind, manifest, files)
+        manifest = Manifest(info, self.front_end.settings, [x.info for x in self.domains.values()], self.tags)
+        return manifest, files
 
 
-def read_parts(
-    folder: PathLike, kind: storage.Kind, info_type: type[Info]
-) -> tuple[dict[str, Any], Info, storage.Readers]:
-    """The fields of `Parts`, the info, and the files."""
-    manifest, files = storage.read_folder(folder, kind, _Manifest[info_type])  # type: ignore[valid-type]
+def parts_of(manifest: Manifest[Any], files: storage.Readers) -> dict[str, Any]:
+    """The fields of `Parts`."""
     front_end = FrontEnd(manifest.front_end, **storage.unpack(files["front_end.safetensors"]()))
     domains = {x.name: Domain.unpack(x, files[f"domain{i}.safetensors"]()) for i, x in enumerate(manifest.domains)}
     former = {
         space: FeatureMap(**x) for space, x in storage.unpack_groups(files["former_spaces.safetensors"]()).items()
     }
     tagger = Tagger(manifest.tags, storage.unpack(files["tagger.safetensors"]())) if manifest.tags else None
-    return {"front_end": front_end, "domains": domains, "former_spaces": former, "tagger": tagger}, manifest.info, files
+    return {"front_end": front_end, "domains": domains, "former_spaces": former, "tagger": tagger}

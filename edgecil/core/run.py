@@ -13,7 +13,7 @@ from edgecil.core.embedding import Embedder
 from edgecil.core.errors import require_choice, require_range
 from edgecil.core.frontend import FrontEnd
 from edgecil.core.graph import Graph
-from edgecil.core.parts import Parts, read_parts
+from edgecil.core.parts import Manifest, Parts, parts_of
 from edgecil.core.units import Arrays, PathLike, Seconds
 
 FINE_TUNING_RATE = 1e-4
@@ -93,6 +93,10 @@ class Run(Parts):
     importance: Arrays
 
     @property
+    def backbone(self) -> str:
+        return self.info.recipe.backbone
+
+    @property
     def labels(self) -> list[str]:
         """`outputs`, and then an imported network's own labels."""
         return list(dict.fromkeys([*self.outputs, *self.tags]))
@@ -116,13 +120,15 @@ class Run(Parts):
 
     def save(self, folder: PathLike) -> None:
         files = {"weights.safetensors": self.weights, "importance.safetensors": self.importance}
-        self._write(folder, "run", self.info, {name: storage.pack(arrays) for name, arrays in files.items()})
+        storage.write_folder(
+            folder, "run", *self._stored(self.info, {name: storage.pack(x) for name, x in files.items()})
+        )
 
 
 def read_run(run: PathLike) -> Run:
-    parts, info, files = read_parts(run, "run", RunInfo)
+    manifest, files = storage.read_folder(run, "run", Manifest[RunInfo])
     weights, importance = (storage.unpack(files[f"{name}.safetensors"]()) for name in ("weights", "importance"))
-    return Run(**parts, info=info, weights=weights, importance=importance)
+    return Run(**parts_of(manifest, files), info=manifest.info, weights=weights, importance=importance)
 
 
 def space_of(weights: Arrays, front_end: FrontEnd) -> str:

@@ -60,7 +60,7 @@ def starter_bundle(path: Path = ARCHIVE) -> Bundle:
         front_end = FrontEnd(contents.front_end, **storage.unpack(archive.read("front_end")))
         domain = Domain.unpack(contents.domain, archive.read("domain"))
     backbones = {name: partial(_backbone, path, name, offsets) for name, offsets in contents.offsets.items()}
-    return Bundle(front_end, {BASE: domain}, {}, contents.bundle, backbones)
+    return Bundle(front_end, {BASE: domain}, {}, contents.bundle, backbones, shipped=True)
 
 
 def starter_run(path: Path = ARCHIVE) -> Run:

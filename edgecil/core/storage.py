@@ -26,7 +26,8 @@ Readers: TypeAlias = Mapping[str, Callable[[], bytes]]
 Content = TypeVar("Content")
 
 FORMAT_VERSION = 2
-MAX_RECORD_BYTES = 100_000_000
+# Full CNN14 in both formats is 180 MB.
+MAX_RECORD_BYTES = 250_000_000
 _KINDS: tuple[Kind, ...] = ("run", "bundle")
 _STORED_NAME = re.compile(r"[a-z_0-9]+-[0-9a-f]{12}\.(safetensors|onnx|tflite)")
 
@@ -150,6 +151,14 @@ def write_record(path: PathLike, format_name: str, content: msgspec.Struct) -> i
     data = msgspec.msgpack.encode(_Record(format_name, FORMAT_VERSION, digest(body), body))
     write_file(Path(path), data)
     return len(data)
+
+
+def is_record(path: PathLike, format_name: str) -> bool:
+    """By its first bytes alone."""
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return format_name.encode() in file.read(32)
 
 
 def read_record(path: PathLike, format_name: str, content_type: type[Content], made_by: str) -> Content:

@@ -1,7 +1,7 @@
 """Names for the kinds of value that cross module boundaries."""
 
 import os
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,5 +12,13 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 Seconds: TypeAlias = float
 Decibels: TypeAlias = float
 PathLike: TypeAlias = str | os.PathLike[str]
-# A file, or samples shaped [samples] or [samples, channels].
-Audio: TypeAlias = PathLike | NDArray[Any]
+
+
+class Excerpt(NamedTuple):
+    path: str
+    start: Seconds
+    end: Seconds
+
+
+# A file, a part of one, or samples shaped [samples] or [samples, channels].
+Audio: TypeAlias = PathLike | Excerpt | NDArray[Any]

@@ -18,13 +18,14 @@ from edgecil.core.errors import EdgecilError, require_range
 from edgecil.core.run import Run, Stage, space_of
 from edgecil.core.starter import is_starter, open_run
 from edgecil.core.units import PathLike
+from edgecil.training import team
 from edgecil.training.adil import ADIL, BN_STATISTICS, AdaptSettings, fit_domain, outputs_with
 from edgecil.training.batches import Batches
 from edgecil.training.domain_tables import blended, recentred, unshifted, with_room_tone
+from edgecil.training.first_stage import CALIBRATION_VIEWS, profile_of
 from edgecil.training.lessons import EmbeddedClips, measure
 from edgecil.training.readout import with_outputs
 from edgecil.training.spaces import fit_maps
-from edgecil.training.train import CALIBRATION_VIEWS, profile_of
 
 
 def adapt(
@@ -42,6 +43,7 @@ def adapt(
 
     Audio that is not in class folders is unlabelled. With `unlabelled`, labels serve only to measure the result.
     """
+    team.require_alone("adapt")
     if out is None and not isinstance(run, Run):
         if is_starter(run):
             raise EdgecilError("The starter itself cannot be changed.", "Name a folder for the adapted run with -o.")

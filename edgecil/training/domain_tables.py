@@ -9,7 +9,7 @@ from edgecil.core.domain import Room
 from edgecil.core.embedding import Embedder
 from edgecil.core.table import Lesson, PrototypeTable
 from edgecil.training.batches import Batches
-from edgecil.training.train import CALIBRATION_VIEWS
+from edgecil.training.first_stage import CALIBRATION_VIEWS
 
 # What the base domain knows of a class counts as at most this many examples.
 BASE_EXAMPLES = 6

@@ -21,8 +21,10 @@ from edgecil.core.run import Run, Stage, space_of
 from edgecil.core.starter import open_run
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Arrays, PathLike
+from edgecil.training import team
 from edgecil.training.aft import Aft
 from edgecil.training.batches import Batches
+from edgecil.training.first_stage import CALIBRATION_VIEWS
 from edgecil.training.importance import measure_importance
 from edgecil.training.lessons import EmbeddedClips
 from edgecil.training.loop import Loop, best_device
@@ -32,7 +34,6 @@ from edgecil.training.readout import with_outputs
 from edgecil.training.rivals import Ewc, Ldc, Lwf, SynapticIntelligence
 from edgecil.training.search import search_weights
 from edgecil.training.spaces import fit_maps, former_spaces_after
-from edgecil.training.train import CALIBRATION_VIEWS
 
 # "head" leaves the backbone frozen, and only enters the new classes in the prototype table.
 METHODS: dict[str, type[FineTuning] | None] = {
@@ -62,6 +63,7 @@ def extend(
 
     `search` chooses AFT's weights on the new held-out clips and on `search_data`, by default the run's held-out clips.
     """
+    team.require_alone("extend")
     require_choice("method", method, METHODS)
     if settings and method == "head":
         raise EdgecilError(f"The head method has no setting {next(iter(settings))!r}.", "Name a method that trains.")

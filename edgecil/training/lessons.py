@@ -13,6 +13,7 @@ from edgecil.core.embedding import Embedder
 from edgecil.core.examples import ExampleMaker
 from edgecil.core.head import label_of
 from edgecil.core.metrics import lwlrap
+from edgecil.core.parallel import map_on_cores
 from edgecil.core.progress import track
 from edgecil.core.run import Recipe
 from edgecil.core.scoring import Scorer
@@ -30,9 +31,9 @@ class EmbeddedClips:
         self._examples: dict[Clip, Floats] = {}
         self._view_scatter = np.zeros((embedder.size, embedder.size), np.float32)
         pending: list[Floats] = []
+        found = map_on_cores(lambda: lambda clip: self._maker.views(corpus[clip]), clips)
         with threadpool_limits(os.cpu_count() if embedder.graph.is_large else 1, "blas"):
-            for clip in track(clips, "embedding", progress):
-                views = self._maker.views(corpus[clip])
+            for clip, views in zip(clips, track(found, "embedding", progress, len(clips)), strict=True):
                 self._examples[clip] = views.mean(1)
                 pending.append((views - self._examples[clip][:, None]).reshape(-1, embedder.size))
                 # One large product is many times faster than many small ones.

@@ -16,6 +16,7 @@ from torch import Tensor
 from edgecil.core import storage
 from edgecil.core.errors import EdgecilError
 from edgecil.core.progress import track
+from edgecil.training import team
 from edgecil.training.network import Network
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
@@ -55,19 +56,24 @@ class Loop:
 
     def run(self, progress: bool, checkpoint: "Checkpoint | None" = None) -> None:
         if checkpoint:
-            self._restore(checkpoint.read())
+            self._restore(team.from_first(checkpoint.read))
         saved = time.monotonic()
         # NumPy's idle BLAS threads would spin against torch's.
         with seeded(self.seed), threadpool_limits(1, "blas"):
             for step in track(range(self._next_step, self.steps), "training", progress):
                 self._step(step)
-                if checkpoint and (time.monotonic() - saved > CHECKPOINT_SECONDS or step == self.steps - 1):
+                if (
+                    checkpoint
+                    and not team.rank()
+                    and (time.monotonic() - saved > CHECKPOINT_SECONDS or step == self.steps - 1)
+                ):
                     checkpoint.write(self._state(step + 1))
                     saved = time.monotonic()
         self.network.eval()
+        team.average(buffer for buffer in self.network.buffers() if buffer.is_floating_point())
 
     def _step(self, step: int) -> None:
-        rng = np.random.default_rng([self.seed, step])
+        rng = np.random.default_rng([self.seed, step, team.rank()])
         torch.manual_seed(int(rng.integers(2**62)))
         done = (step + 0.5) / self.steps
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
@@ -79,6 +85,7 @@ class Loop:
             raise EdgecilError("Training diverged: the loss is no longer a number.", "Lower the learning rate.")
         self.optimizer.zero_grad()
         loss.backward()
+        team.average(parameter.grad for parameter in self.network.parameters() if parameter.grad is not None)
         if not self.integrates_path:
             self.optimizer.step()
             return

@@ -29,8 +29,8 @@ def linear_logits(weights: Arrays, embeddings: Floats) -> Floats:
 
 
 def discriminant_classifier(table: PrototypeTable, outputs: Sequence[str]) -> Arrays:
-    """A classifier for a backbone that was not trained through one, from each label's last prototype."""
-    size, row_of = len(table.learned_variance), {label: row for row, label in enumerate(table.labels)}
+    """A classifier for a backbone that was not trained through one, from each label's first prototype."""
+    size, row_of = len(table.learned_variance), {label: row for row, label in reversed(list(enumerate(table.labels)))}
     covariance, means = table.covariance()[:size, :size], table.means[[row_of[label] for label in outputs], :size]
     covariance += np.eye(size) * 0.1 * covariance.diagonal().mean()
     matrix = np.linalg.solve(covariance, (means - table.centre[:size]).T).T / TEMPERATURE

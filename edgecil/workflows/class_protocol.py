@@ -137,8 +137,8 @@ class _Trial:
         model, given = load(build_bundle(self._base), state), []
         for index, clips in enumerate(self.steps):
             for label in labels_of(clips) if index else ():
-                model.teach(label, [clip.path for clip in clips if clip.label == label])
-            scores = {clip: model.classify(clip.path).scores for clip in self._test_clips(model.labels)}
+                model.teach(label, [clip.audio for clip in clips if clip.label == label])
+            scores = {clip: model.classify(clip.audio).scores for clip in self._test_clips(model.labels)}
             given.append({clip: max(scores[clip], key=scores[clip].__getitem__) for clip in scores})
         features = self._base.table.directions(readout.clip_embeddings(self._base.embedder(), self.corpus, self.test))
         return _Outcome(given, model.evaluate(self.test), features)

@@ -23,12 +23,14 @@ def split_for_test(clips: Sequence[Clip], split: str, turn: int) -> tuple[list[C
     """Training and test clips. Folds take turns; the other splits are the same every time."""
     if split == "fold":
         folds = sorted({clip.fold or 0 for clip in clips})
-        held = {clip.path for clip in clips if clip.fold == folds[turn % len(folds)]}
+        held = {clip.audio for clip in clips if clip.fold == folds[turn % len(folds)]}
     else:
         # A random split ignores which recording a clip was cut from. That is how it leaks.
-        units = [msgspec.structs.replace(clip, recording=clip.path) for clip in clips] if split == "random" else clips
-        held = {clip.path for clip in split_clips(units, TEST_SHARE, seed=0)[1]}
-    training, test = [x for x in clips if x.path not in held], [x for x in clips if x.path in held]
+        units = (
+            [msgspec.structs.replace(clip, recording=str(clip.audio)) for clip in clips] if split == "random" else clips
+        )
+        held = {clip.audio for clip in split_clips(units, TEST_SHARE, seed=0)[1]}
+    training, test = [x for x in clips if x.audio not in held], [x for x in clips if x.audio in held]
     if missing := sorted(set(labels_of(clips)) - set(labels_of(training)) if test else labels_of(clips)):
         raise EdgecilError(f"{missing[0]!r} has too few recordings to both train and test on.", "Add some.")
     return training, test

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edgecil.core import storage
+from edgecil.core import keys, storage
 from edgecil.core.augment import Augmenter
 from edgecil.core.bundle import FORMATS, SELF_TEST, Bundle, BundleInfo
 from edgecil.core.corpus import Corpus
@@ -20,7 +20,7 @@ from edgecil.core.errors import EdgecilError, require_choice, require_range
 from edgecil.core.run import Run
 from edgecil.core.starter import open_run
 from edgecil.core.units import PathLike
-from edgecil.core.update import Update
+from edgecil.core.update import MAX_REVISION, Adapter, make_update
 from edgecil_device.engine import engine_for, self_test_output
 from edgecil_export.onnx_writer import write_onnx
 from edgecil_export.quantize import quantize_adapter, quantize_kernels, zero_points
@@ -40,6 +40,7 @@ class Export(msgspec.Struct, frozen=True):
     adapter_bytes: int
     written_bytes: int
     comparisons: list[Comparison]
+    signed_by: str | None = None
 
     def __fspath__(self) -> str:
         return self.path
@@ -54,16 +55,23 @@ def export(
     data: Data | None = None,
     folds: Collection[int] | None = None,
     max_loss: float = DEFAULT_MAX_LOSS,
+    revision: int | None = None,
+    key: PathLike | None = None,
     progress: bool = False,
 ) -> Export:
     """Writes a bundle with every domain, or an update file with one `domain`.
 
+    An `out` that ends in .update takes the whole bundle as an update. Updates are signed, if the user has a key.
     It verifies on `data`, by default the run's own, and fails if int8 is more than `max_loss` points less accurate.
     """
     require_range("loss allowed", max_loss, 0, 100)
     for name in formats or [""]:
         require_choice("format", name, FORMATS)
     run = open_run(run)
+    as_update = domain is not None or Path(out).suffix == ".update"
+    signing_key = keys.find_key(key) if as_update else None
+    if revision is not None:
+        require_range("revision", revision, 1, MAX_REVISION)
     if domain is None:
         storage.require_room_in(out, "bundle")
     elif len(run.domains) == 1:
@@ -77,10 +85,24 @@ def export(
     for comparison in comparisons:
         require_agreement(comparison, max_loss)
     exported = bundle.domains[domain or BASE]
-    written = Update(run.space, exported.info, exported.pack()).save(out) if domain else bundle.save(out)
+    if domain:
+        body = msgspec.msgpack.encode(Adapter(run.space, exported.info, exported.pack()))
+        written = make_update("adapter", domain, run.space, body, signing_key, revision).save(out)
+    elif as_update:
+        written = make_update("bundle", bundle.info.backbone, run.space, bundle.pack(), signing_key, revision).save(out)
+    else:
+        written = bundle.save(out)
     backbone_bytes = max(len(read()) for read in bundle.backbones.values())
     adapter_bytes = sum(array.nbytes for name, array in exported.adapter.items() if name != SELF_TEST)
-    return Export(str(out), 4 * run.info.graph.weight_count, backbone_bytes, adapter_bytes, written, comparisons)
+    return Export(
+        str(out),
+        4 * run.info.graph.weight_count,
+        backbone_bytes,
+        adapter_bytes,
+        written,
+        comparisons,
+        keys.public_key(signing_key) if signing_key else None,
+    )
 
 
 def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}, formats: Collection[str] = FORMATS) -> Bundle:

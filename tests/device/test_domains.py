@@ -8,7 +8,7 @@ import pytest
 import edgecil
 from edgecil import EdgecilError
 from edgecil.workflows import sounds
-from edgecil_device.memory import POLL_SECONDS
+from edgecil_device.following import POLL_SECONDS
 from support import TRAINED, Running, cli, clip, clips, json_lines, muffled, rng, scores_of
 
 

@@ -1,53 +1,14 @@
 """A real PulseAudio server plays the microphone, and edgecil hears it through PortAudio."""
 
-import shutil
 import signal
-import subprocess
-import tempfile
-import time
 
 import numpy as np
 import pytest
-import soxr
 
 import edgecil
 from edgecil.core.audio import read_chunks
 from edgecil.workflows import sounds
-from support import Running, cli, json_lines, need, rng
-
-
-@pytest.fixture
-def server(monkeypatch):
-    need(shutil.which("pulseaudio") and shutil.which("paplay"), "PulseAudio is not installed")
-    # A socket's path must be short.
-    with tempfile.TemporaryDirectory() as folder:
-        for name, value in (("HOME", folder), ("XDG_RUNTIME_DIR", folder), ("PULSE_SERVER", f"unix:{folder}/s")):
-            monkeypatch.setenv(name, value)
-        flags = ["-n", "--daemonize=no", "--exit-idle-time=-1", "--use-pid-file=no", "--disable-shm"]
-        modules = [
-            *("-L", f"module-native-protocol-unix socket={folder}/s"),
-            *("-L", "module-null-sink sink_name=mic rate=48000 channels=1 norewinds=1"),
-        ]
-        with subprocess.Popen(["pulseaudio", *flags, *modules], stderr=subprocess.DEVNULL) as process:
-            while subprocess.run(["pactl", "info"], capture_output=True).returncode:
-                assert process.poll() is None
-                time.sleep(0.05)
-            yield process
-            process.kill()
-
-
-@pytest.fixture
-def play(server, tmp_path):
-    def start(samples):
-        path = sounds.write_wav(tmp_path / f"{time.monotonic_ns()}.wav", soxr.resample(samples, 16_000, 48_000), 48_000)
-        players.append(subprocess.Popen(["paplay", "-d", "mic", path]))
-        return players[-1]
-
-    players = []
-    yield start
-    for player in players:
-        player.kill()
-        player.wait()
+from support import Running, cli, json_lines, rng
 
 
 def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):

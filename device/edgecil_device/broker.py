@@ -1,0 +1,195 @@
+"""A connection to an MQTT broker, which comes back by itself. Devices and `push` share it."""
+
+import re
+import socket
+import ssl
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from paho.mqtt import client as mqtt
+from paho.mqtt.enums import CallbackAPIVersion
+
+from edgecil.core.errors import EdgecilError
+from edgecil.core.units import Seconds
+
+ANSWER_SECONDS: Seconds = 10
+_KEEPALIVE_SECONDS = 10
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+ONLINE, OFFLINE = b"online", b"offline"
+
+
+class BrokerError(EdgecilError):
+    """The broker is away, or did not do what it was asked. That may pass."""
+
+
+class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # HOST, HOST:PORT, mqtt://… or, for TLS, mqtts://…
+    broker: str
+    username: str | None = None
+    password: str | None = None
+    # A certificate to trust in place of the system's. It turns TLS on.
+    ca_file: str | None = None
+    prefix: str = "edgecil"
+    group: str = "default"
+    home_assistant: bool = True
+
+
+def topic_word(text: str) -> str:
+    """Any text as one level of a topic, in the characters that Home Assistant allows. No two texts share one."""
+    return re.sub(r"[^A-Za-z0-9_]", lambda match: "-" + match[0].encode().hex(), text)
+
+
+class Topics:
+    def __init__(self, settings: BrokerSettings) -> None:
+        if not re.fullmatch(r"[\w/-]+", settings.prefix) or not settings.group:
+            raise EdgecilError("The MQTT prefix or group cannot be used.", "Use letters, digits, _ and -.")
+        self.prefix, self.group = settings.prefix, f"{settings.prefix}/groups/{topic_word(settings.group)}"
+
+    def device(self, name: str) -> str:
+        return f"{self.prefix}/devices/{topic_word(name)}"
+
+    def availability(self, name: str) -> str:
+        return f"{self.device(name)}/availability"
+
+    def report(self, name: str) -> str:
+        return f"{self.group}/reports/{topic_word(name)}"
+
+    def offer(self, kind: str, revision: int) -> str:
+        return f"{self.group}/offers/{revision}{'-rollback' * (kind == 'rollback')}"
+
+    def piece(self, revision: int, number: int) -> str:
+        return f"{self.group}/pieces/{revision}/{number}"
+
+
+class Link:
+    """With a `device`'s name, the broker tells others when that goes away."""
+
+    def __init__(self, settings: BrokerSettings, device: str | None = None) -> None:
+        address = urlsplit(settings.broker if "://" in settings.broker else f"//{settings.broker}")
+        scheme = address.scheme or ("mqtts" if settings.ca_file else "mqtt")
+        try:
+            self._address = address.hostname or "", address.port or _PORTS[scheme]
+        except (KeyError, ValueError):
+            self._address = "", 0
+        if not self._address[0]:
+            raise EdgecilError("The broker's address cannot be read.", "Write HOST, HOST:PORT or mqtts://HOST:PORT.")
+        self.name, self.topics = "the broker at {}:{}".format(*self._address), Topics(settings)
+        self.connected, self.connections = threading.Event(), 0
+        self.problem: str | None = f"There is no answer from {self.name}."
+        self.largest_packet = 2**28
+        self._settled, self._closed = threading.Event(), False
+        self._subscriptions: list[str] = []
+        self._will = self.topics.availability(device) if device else None
+        # Two clients with one id would evict each other for ever.
+        self._id = f"edgecil{uuid.uuid4().hex[:16]}"
+        self._marks: dict[bytes, threading.Event] = {}
+        self._fetching = threading.Lock()
+        self._fetched: dict[str, bytes] = {}
+        client = self._client = mqtt.Client(CallbackAPIVersion.VERSION2, self._id, protocol=mqtt.MQTTv5)
+        client.on_connect, client.on_disconnect, client.on_connect_fail = (
+            self._on_connect,
+            self._on_loss,
+            self._on_failure,
+        )
+        client.on_message = lambda _, __, message: self._fetched.update({message.topic: bytes(message.payload)})
+        client.reconnect_delay_set(1, 2)
+        client.connect_timeout = 3
+        if username := settings.username or unquote(address.username or ""):
+            client.username_pw_set(username, settings.password or unquote(address.password or "") or None)
+        if scheme == "mqtts" or settings.ca_file:
+            try:
+                client.tls_set_context(ssl.create_default_context(cafile=settings.ca_file))
+            except OSError as error:
+                raise EdgecilError(f"Cannot read {settings.ca_file}: {error.strerror}.", "Give a PEM file.") from error
+        if self._will:
+            client.will_set(self._will, OFFLINE, 1, retain=True)
+        self.watch(
+            f"{self.topics.prefix}/marks/{self._id}", lambda _, mark: self._marks.get(mark, threading.Event()).set()
+        )
+
+    def __enter__(self) -> Self:
+        self._client.connect_async(*self._address, _KEEPALIVE_SECONDS)
+        self._client.loop_start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        # A clean goodbye cancels the will.
+        if self._will and self.connected.is_set():
+            self.publish(self._will, OFFLINE, retain=True)
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def require_connection(self) -> None:
+        self._settled.wait(ANSWER_SECONDS)
+        if not self.connected.is_set():
+            raise BrokerError(str(self.problem), "Check its address, the password and the certificate.")
+
+    def watch(self, pattern: str, on_message: Callable[[str, bytes], None]) -> None:
+        """Before connecting. `on_message` runs on the network's thread, and must be quick."""
+        self._subscriptions.append(pattern)
+        self._client.message_callback_add(
+            pattern, lambda _, __, message: on_message(message.topic, bytes(message.payload))
+        )
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
+        """Sends it if the broker is there."""
+        self._client.publish(topic, payload, 0, retain)
+
+    def deliver(self, topic: str, payload: bytes) -> None:
+        """Returns when the broker has it, however long that takes. paho sends it again after a break."""
+        while not (self.connected.wait(0.2) or self._closed):
+            pass
+        message = self._client.publish(topic, payload, 1)
+        # If the connection broke just now, it waits in paho's own queue.
+        while message.rc == mqtt.MQTT_ERR_SUCCESS and not (message.is_published() or self._closed):
+            message.wait_for_publish(0.02)
+
+    def catch_up(self) -> None:
+        """Returns when all that was sent has reached the broker, and all that the broker sent has been handled."""
+        arrived = self._marks[mark := uuid.uuid4().bytes] = threading.Event()
+        self.publish(self._subscriptions[0], mark)
+        answered = self.connected.is_set() and arrived.wait(ANSWER_SECONDS)
+        del self._marks[mark]
+        if not answered:
+            cause = self.problem or f"{self.name.capitalize()} passes no messages on."
+            raise BrokerError(cause, f"Check that it is up, and lets this user use {self.topics.prefix}/#.")
+
+    def retained(self, patterns: Sequence[str]) -> dict[str, bytes]:
+        """What the broker keeps under these topics."""
+        with self._fetching:
+            self._fetched = {}
+            self._client.subscribe([(pattern, mqtt.SubscribeOptions()) for pattern in patterns])  # type: ignore[attr-defined]
+            try:
+                self.catch_up()
+            finally:
+                self._client.unsubscribe(list(patterns))
+            fetched, self._fetched = self._fetched, {}
+        return {topic: payload for topic, payload in fetched.items() if payload}
+
+    def _on_connect(self, client: mqtt.Client, _: Any, __: Any, reason: Any, properties: Any) -> None:
+        if reason.is_failure:
+            self.problem = f"{self.name.capitalize()} refuses the connection: {reason}."
+        else:
+            client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
+            self.largest_packet = getattr(properties, "MaximumPacketSize", self.largest_packet)
+            for pattern in self._subscriptions:
+                client.subscribe(pattern)
+            self.problem, self.connections = None, self.connections + 1
+            self.connected.set()
+        self._settled.set()
+
+    def _on_loss(self, *_: object) -> None:
+        self.connected.clear()
+        self.problem = self.problem or f"The connection to {self.name} was lost."
+
+    def _on_failure(self, *_: object) -> None:
+        # paho calls this while it handles the error, and does not pass that on.
+        error = sys.exc_info()[1]
+        self.problem = f"Cannot reach {self.name}: {getattr(error, 'strerror', None) or error}."
+        self._settled.set()

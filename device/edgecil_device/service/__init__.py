@@ -1,0 +1,1 @@
+"""`edgecil serve`: listening unattended."""

@@ -1,0 +1,171 @@
+"""The service's settings, and the TOML file that they come from."""
+
+import difflib
+import ipaddress
+import re
+import socket
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edgecil.core import storage
+from edgecil.core.errors import EdgecilError, require_range
+from edgecil.core.keys import clean_public_key
+from edgecil.core.labels import clean_label
+from edgecil.core.starter import NAME
+from edgecil.core.units import PathLike, Seconds
+from edgecil_device import events
+from edgecil_device.broker import BrokerSettings
+from edgecil_device.database import Database
+from edgecil_device.sources import kind_of
+from edgecil_device.stream import DEFAULT_HOP
+
+DEFAULT_PORT = 8417
+MAX_SOURCES = 64
+_MACHINE_IDS = ("/etc/machine-id", "/proc/device-tree/serial-number")
+
+
+class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class SourceSettings(_Section, frozen=True):
+    name: str | None = None
+    # As `listen --input`. None is the default microphone.
+    input: str | None = None
+    domain: str | None = None
+    rate: int | None = None
+    channels: int = 1
+
+
+class WebSettings(_Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    token: str | None = None
+
+    def __post_init__(self) -> None:
+        require_range("port", self.port, 0, 65_535)
+        if not self.token and not is_loopback(self.host):
+            raise EdgecilError(f"Serving on {self.host!r} needs a token.", "Set `token` under [web], or pass --token.")
+
+
+class LogSettings(_Section, frozen=True):
+    # By default events.jsonl, in the state's folder.
+    file: str | None = None
+    megabytes: float = 10
+
+    def __post_init__(self) -> None:
+        require_range("size of the log", self.megabytes, 0.002, 100_000)
+
+
+class WebhookSettings(_Section, frozen=True):
+    url: str
+    token: str | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"https?://[!-?A-~]+(/[!-~]*)?", self.url) or not (self.token or "").isprintable():
+            raise EdgecilError("The webhook's url is not an http or https address.", "Give a password as `token`.")
+
+
+class Config(_Section, frozen=True):
+    name: str | None = None
+    model: str | None = None
+    state: str | None = None
+    engine: str | None = None
+    threads: int | None = None
+    hop: Seconds = DEFAULT_HOP
+    labels: list[str] = []
+    threshold: float | dict[str, float] = events.DEFAULT_THRESHOLD
+    hold: float | dict[str, float] = events.DEFAULT_HOLD
+    cooldown: float | dict[str, float] = events.DEFAULT_COOLDOWN
+    trust: list[str] = []
+    source: list[SourceSettings] = []
+    web: WebSettings = msgspec.field(default_factory=WebSettings)
+    log: LogSettings = msgspec.field(default_factory=LogSettings)
+    webhook: WebhookSettings | None = None
+    mqtt: BrokerSettings | None = None
+
+    def __post_init__(self) -> None:
+        require_range("number of sources", len(self.source), 0, MAX_SOURCES)
+        if len(self.sources) < len(self.source):
+            raise EdgecilError("Two sources have the same name.", "Give each its own.")
+        if [source.input for source in self.source].count("-") > 1:
+            raise EdgecilError("Two sources read standard input.", "Keep one.")
+
+    @property
+    def sources(self) -> dict[str, SourceSettings]:
+        given = self.source or [SourceSettings()]
+        unnamed = (f"{kind_of(x.input)}{number if len(given) > 1 else ''}" for number, x in enumerate(given, 1))
+        return {clean_label(x.name or name, "source's name"): x for x, name in zip(given, unnamed, strict=True)}
+
+    @property
+    def trusted_keys(self) -> list[str]:
+        return [clean_public_key(key) for key in self.trust]
+
+    @property
+    def device_name(self) -> str:
+        """Many Pis share a host name, so by default it ends in a mark of this machine and this state."""
+        ids = b"".join(path.read_bytes() for path in map(Path, _MACHINE_IDS) if path.is_file())
+        mark = storage.digest(ids + bytes(Database(self.state).path))[:6]
+        return clean_label(self.name or f"{socket.gethostname().replace('-', '_')}_{mark}", "device's name")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def read_config(path: PathLike | None, **options: Any) -> Config:
+    """`options` are those of `edgecil serve`, and replace what the file says."""
+    fields = {} if path is None else _read_toml(Path(path))
+    try:
+        web, source = (
+            _take(options, names) for names in (("host", "port", "token"), ("input", "rate", "channels", "domain"))
+        )
+        sources = [{}] if "input" in source else fields.get("source") or [{}]
+        fields |= options | {"web": fields.get("web", {}) | web, "source": [x | source for x in sources]}
+        return msgspec.convert(fields, Config, strict=False)
+    except TypeError as error:
+        raise EdgecilError(
+            f"{path} cannot be used.", "Write [web] for the page, and [[source]] for each source."
+        ) from error
+    except msgspec.ValidationError as error:
+        raise EdgecilError(f"{path or 'The settings'} cannot be used: {error}.", _guess(str(error))) from error
+
+
+def _take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise EdgecilError(f"Cannot read {path}: {error.strerror}.", "Check its name.") from error
+    except UnicodeError as error:
+        raise EdgecilError(f"{path} is not in UTF-8.", "Save it again as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise EdgecilError(f"{path} is not TOML: {error}.", 'Text needs plain quotes, as in name = "hall".') from error
+    if isinstance(fields.get("source"), dict):
+        fields["source"] = [fields["source"]]
+    # A service has no telling what folder it starts in, so paths start from the file's.
+    places = [(fields, "model"), (fields, "state"), (fields.get("log"), "file"), (fields.get("mqtt"), "ca_file")]
+    for section, key in places:
+        if isinstance(section, dict) and isinstance(section.get(key), str) and (key, section[key]) != ("model", NAME):
+            section[key] = str(path.absolute().parent / Path(section[key]).expanduser())
+    return fields
+
+
+def _guess(problem: str) -> str:
+    sections = Config, SourceSettings, WebSettings, LogSettings, WebhookSettings, BrokerSettings
+    unknown = re.search("unknown field `(.*?)`", problem)
+    close = unknown and difflib.get_close_matches(
+        unknown[1].lower(), {x for s in sections for x in s.__struct_fields__}, 1
+    )
+    if unknown and close:
+        return "It belongs under another heading." if close[0] == unknown[1] else f"Did you mean `{close[0]}`?"
+    return "docs/service.md lists the settings."

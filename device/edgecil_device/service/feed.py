@@ -1,0 +1,101 @@
+"""Keeps one source open, knows whether it is delivering, and holds its audio until the worker comes."""
+
+import logging
+import threading
+import time
+from collections import deque
+from typing import NamedTuple
+
+from edgecil.core.audio import require_finite
+from edgecil.core.errors import EdgecilError
+from edgecil.core.units import Floats, Seconds
+from edgecil_device.service.config import SourceSettings
+from edgecil_device.sources import kind_of, open_source
+
+# A source that gives nothing, or nothing but one value, for this long is unhealthy.
+DEAF_SECONDS: Seconds = 3
+RETRY_SECONDS: Seconds = 1
+# A microphone that has given only zeros for this long is opened afresh.
+REOPEN_SECONDS: Seconds = 30
+# Audio that has waited longer for the worker is dropped, so that delay cannot grow.
+MOST_DELAY: Seconds = 2
+# A pipe or a file may be faster than real time. It is made to wait once this much is held.
+MOST_HELD: Seconds = 5
+
+logger = logging.getLogger("edgecil")
+
+
+class Piece(NamedTuple):
+    samples: Floats | None  # None where the source broke off
+    rate: int
+    arrived: float  # on the monotonic clock
+    start: Seconds  # in all that the source has given
+
+
+class Feed:
+    def __init__(self, name: str, settings: SourceSettings, model_rate: int, has_work: threading.Event) -> None:
+        self.name, self._settings, self._model_rate, self._has_work = name, settings, model_rate, has_work
+        self.seconds: Seconds = 0
+        self.dropped: Seconds = 0
+        self.failures = 0
+        self._pieces: deque[Piece] = deque()
+        self._room = threading.Condition()
+        self._failure: str | None = "It has given no audio yet."
+        self._arrived = self._varied = 0.0
+
+    @property
+    def problem(self) -> str | None:
+        now = time.monotonic()
+        if self._failure or now - self._arrived > DEAF_SECONDS:
+            return self._failure or "It has stopped giving audio."
+        return "It gives nothing but zeros. It may be muted." if now - self._varied > DEAF_SECONDS else None
+
+    def run(self, stopping: threading.Event) -> None:
+        comes_back = kind_of(self._settings.input) in ("microphone", "camera")
+        while not stopping.is_set():
+            try:
+                self._read(stopping)
+                failure = self.problem if comes_back else "Its audio has ended."
+            except (EdgecilError, OSError) as error:
+                failure = str(error)
+            self._failure, self.failures = failure, self.failures + (not self._failure)
+            self._put(None, 1)
+            if not comes_back or stopping.wait(RETRY_SECONDS):
+                return
+
+    def take(self) -> Piece | None:
+        with self._room:
+            self._drop_stale()
+            self._room.notify()
+            return self._pieces.popleft() if self._pieces else None
+
+    def _read(self, stopping: threading.Event) -> None:
+        settings = self._settings
+        with open_source(settings.input, self._model_rate, settings.rate, settings.channels) as source:
+            opened, is_microphone = time.monotonic(), kind_of(settings.input) == "microphone"
+            # One that was all zeros before has to prove itself.
+            self._varied = self._varied or opened
+            logger.log(logging.DEBUG if self.seconds else logging.INFO, "Listening to %s.", source.name)
+            for chunk in filter(len, source.chunks):
+                require_finite(chunk, source.name)
+                self._arrived, self._failure = time.monotonic(), None
+                if chunk.max() != chunk.min():
+                    self._varied = self._arrived
+                self._put(chunk, source.rate)
+                if stopping.is_set() or (is_microphone and self._arrived - max(self._varied, opened) > REOPEN_SECONDS):
+                    return
+
+    def _put(self, samples: Floats | None, rate: int) -> None:
+        with self._room:
+            while self._pieces and self.seconds - self._pieces[0].start > MOST_HELD:
+                self._room.wait(0.1)
+                self._drop_stale()
+            if samples is not None or not self._pieces or self._pieces[-1].samples is not None:
+                self._pieces.append(Piece(samples, rate, time.monotonic(), self.seconds))
+            self.seconds += 0 if samples is None else len(samples) / rate
+        self._has_work.set()
+
+    def _drop_stale(self) -> None:
+        while self._pieces and time.monotonic() - (oldest := self._pieces[0]).arrived > MOST_DELAY:
+            self._pieces.popleft()
+            self.dropped += 0 if oldest.samples is None else len(oldest.samples) / oldest.rate

@@ -1,0 +1,67 @@
+"""A bounded queue with a thread of its own, so that no receiver can hold up listening."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from edgecil.core.errors import EdgecilError
+from edgecil.core.units import Seconds
+
+MOST_WAITING = 1_000
+RETRY_SECONDS: Seconds = 2
+Item = TypeVar("Item")
+
+
+class Undeliverable(EdgecilError):
+    """Trying again would not help, so it must not hold up the others."""
+
+
+class Outbox(Generic[Item]):
+    """`deliver` is tried until it raises no OSError. When the queue is full, the oldest is dropped and counted."""
+
+    def __init__(self, name: str, deliver: Callable[[Item], None]) -> None:
+        self.name, self._deliver = name, deliver
+        self.problem: str | None = None
+        self.dropped = 0
+        self._items: deque[Item] = deque(maxlen=MOST_WAITING)
+        self._changed, self._busy = threading.Condition(), False
+
+    @property
+    def waiting(self) -> int:
+        return len(self._items) + self._busy
+
+    def put(self, item: Item) -> None:
+        with self._changed:
+            self.dropped += len(self._items) == MOST_WAITING
+            self._items.append(item)
+            self._changed.notify_all()
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            with self._changed:
+                self._busy = False
+                self._changed.notify_all()
+                if not self._changed.wait_for(lambda: self._items, 1):
+                    continue
+                item, self._busy = self._items.popleft(), True
+            while not self._try(item) and not stopping.wait(RETRY_SECONDS):
+                pass
+
+    def flush(self, seconds: Seconds) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.waiting or self.problem, seconds)
+
+    def _try(self, item: Item) -> bool:
+        """Whether it is done with."""
+        try:
+            self._deliver(item)
+        except (OSError, Undeliverable) as error:
+            problem = str(getattr(error, "reason", None) or error)
+            if problem != self.problem:
+                logging.getLogger("edgecil").warning("Events do not reach the %s: %s", self.name, problem)
+            self.problem, self.dropped = problem, self.dropped + isinstance(error, Undeliverable)
+            return isinstance(error, Undeliverable)
+        self.problem = None
+        return True

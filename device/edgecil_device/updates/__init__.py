@@ -1,0 +1,1 @@
+"""Taking updates in, by any route."""

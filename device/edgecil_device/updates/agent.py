@@ -1,0 +1,109 @@
+"""A device's side of a fleet: it takes the group's updates from the broker in order, and reports how it is."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from edgecil.core.errors import EdgecilError, StateError
+from edgecil.core.units import Seconds
+from edgecil_device.broker import ONLINE, BrokerError, Link
+from edgecil_device.updates.installer import Installer
+from edgecil_device.updates.report import Posting, make_report
+
+HEARTBEAT_SECONDS: Seconds = 30
+RETRY_SECONDS: Seconds = 20
+# A broker drops messages for a client that has too many waiting.
+PIECES_AT_ONCE = 32
+_LOOK_SECONDS: Seconds = 0.5
+
+logger = logging.getLogger("edgecil")
+
+
+class Agent:
+    """Make it before `link` connects. `problem` says what is wrong with the device, if anything."""
+
+    def __init__(self, link: Link, installer: Installer, name: str, problem: Callable[[], str | None]) -> None:
+        self._link, self._installer, self._name, self._problem = link, installer, name, problem
+        self._postings: dict[str, Posting] = {}
+        self._answers: dict[str, str | None] = {}
+        # The sending that failed for a cause that may pass, and when to try it again. Later ones wait for it.
+        self._stuck: tuple[str, float] = "", 0
+        self._woken = threading.Event()
+        self._reported: tuple[object, float] = None, -math.inf
+        self._trusted: list[str] = []
+        link.watch(f"{link.topics.group}/offers/+", self._on_offer)
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            self._woken.wait(_LOOK_SECONDS)
+            self._woken.clear()
+            if self._link.connected.is_set():
+                with suppress(BrokerError, StateError):
+                    self._take_updates()
+                with suppress(StateError):
+                    self._report()
+
+    def _on_offer(self, topic: str, payload: bytes) -> None:
+        try:
+            posting = msgspec.msgpack.decode(payload, type=Posting)
+            if posting.offer.terms.kind != "status":
+                self._postings[topic] = posting
+        except (msgspec.DecodeError, ValueError, EdgecilError):
+            self._postings.pop(topic, None)
+        self._woken.set()
+
+    def _take_updates(self) -> None:
+        if (trusted := self._installer.trusted()) != self._trusted:
+            self._trusted, self._answers = trusted, {}
+        if not self._due():
+            return
+        # Offers that waited on the broker come in any order.
+        self._link.catch_up()
+        for posting in self._due():
+            if posting.sending == self._stuck[0] and time.monotonic() < self._stuck[1]:
+                return
+            try:
+                if self._installer.receive(posting.offer, partial(self._fetch, posting)):
+                    logger.info(
+                        "Carried out the %s of revision %d.", posting.offer.terms.kind, posting.offer.terms.revision
+                    )
+                self._answers[posting.sending] = None
+                self._stuck = "", 0
+            except EdgecilError as error:
+                logger.warning("Revision %d was refused. %s", posting.offer.terms.revision, error)
+                self._answers[posting.sending] = str(error)
+                if isinstance(error, BrokerError | StateError):
+                    self._stuck = posting.sending, time.monotonic() + RETRY_SECONDS
+                    return
+
+    def _due(self) -> list[Posting]:
+        """Rollbacks first, so that what they take back is never installed."""
+        ours = (x for x in list(self._postings.values()) if x.devices is None or self._name in x.devices)
+        due = (x for x in ours if x.sending not in self._answers or x.sending == self._stuck[0])
+        return sorted(due, key=lambda x: (x.offer.terms.kind != "rollback", x.offer.terms.revision))
+
+    def _fetch(self, posting: Posting) -> bytes:
+        terms, pieces = posting.offer.terms, []
+        for first in range(0, min(posting.pieces, terms.size), PIECES_AT_ONCE):
+            numbers = range(first, min(first + PIECES_AT_ONCE, posting.pieces))
+            found = self._link.retained(topics := [self._link.topics.piece(terms.revision, x) for x in numbers])
+            if len(found) < len(topics):
+                raise BrokerError("The update is cut off: the broker lacks a piece of it.", "Push it again.")
+            pieces += [found[topic] for topic in topics]
+            if sum(map(len, pieces)) > terms.size:
+                break
+        return b"".join(pieces)
+
+    def _report(self) -> None:
+        report = make_report(self._name, self._installer, self._problem(), self._answers)
+        news = msgspec.structs.replace(report, last_contact=self._link.connections)
+        if news != self._reported[0] or time.monotonic() > self._reported[1] + HEARTBEAT_SECONDS:
+            self._link.publish(self._link.topics.availability(self._name), ONLINE, retain=True)
+            self._link.publish(self._link.topics.report(self._name), msgspec.json.encode(report), retain=True)
+            self._reported = news, time.monotonic()

@@ -1,0 +1,57 @@
+"""What a device and the sender of updates tell each other."""
+
+import time
+
+import msgspec
+
+from edgecil.core.domain import BASE
+from edgecil.core.update import Offer
+from edgecil_device.updates.installer import Installer, revision_of
+
+_LATEST = 20
+
+
+class Report(msgspec.Struct, frozen=True):
+    name: str
+    backbone: str = ""
+    space: str = ""
+    adapters: list[str] = []
+    revision: int = 0
+    healthy: bool = False
+    # Why it is not.
+    problem: str | None = None
+    # By the device's clock, in seconds since 1970.
+    last_contact: float = 0
+    online: bool = True
+    installed: list[int] = []
+    rolled_back: list[int] = []
+    # Through a broker: for each sending, None if it was carried out, or else why not.
+    answers: dict[str, str | None] = {}
+
+
+class Posting(msgspec.Struct, frozen=True):
+    """An offer as it lies on the broker. Only the offer is signed, so the rest can at most withhold it."""
+
+    offer: Offer
+    # Differs each time that it is pushed, which makes a device that refused it try again.
+    sending: str
+    pieces: int
+    # None for the whole group.
+    devices: list[str] | None = None
+
+
+def make_report(name: str, installer: Installer, problem: str | None, answers: dict[str, str | None]) -> Report:
+    classifier, installs = installer.runtime.recent(), installer.installs()
+    return Report(
+        name,
+        classifier.model.backbone,
+        classifier.model.space,
+        [domain for domain in classifier.memory.recent().domains if domain != BASE],
+        revision_of(installs),
+        problem is None,
+        problem,
+        time.time(),
+        installed=[x.revision for x in installs if not x.rolled_back][-_LATEST:],
+        rolled_back=[x.revision for x in installs if x.rolled_back][-_LATEST:],
+        answers=dict(list(answers.items())[-_LATEST:]),
+    )

@@ -1,0 +1,1 @@
+"""Sending updates to devices. It needs none of the train extra."""

@@ -1,0 +1,68 @@
+"""Reaches each device's own web server. The signature stands in for the device's token."""
+
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
+
+import msgspec
+
+from edgecil.core import keys
+from edgecil.core.units import PathLike, Seconds
+from edgecil.core.update import Update, make_update
+from edgecil_device.service.config import DEFAULT_PORT
+from edgecil_device.service.guard import OFFER_HEADER, UPDATE_PATH
+from edgecil_device.updates.report import Report
+from edgecil_export.fleet.route import Outcome
+
+AT_ONCE = 16
+_CONNECT_SECONDS: Seconds = 5
+_MOST_ANSWER_BYTES = 1_000_000
+
+
+class HttpRoute:
+    def __init__(self, hosts: Sequence[str], key: PathLike | None, timeout: Seconds) -> None:
+        self._hosts, self._key, self._timeout = list(dict.fromkeys(hosts)), key, timeout
+
+    def reports(self) -> dict[str, Report]:
+        question = make_update("status", "", "", b"", keys.require_key(self._key))
+        answers = dict(self._post_all(question, self._hosts))
+        return {
+            host: Report(host, problem=answer, online=False) if isinstance(answer := answers[host], str) else answer
+            for host in self._hosts
+        }
+
+    def send(self, update: Update, devices: Collection[str] | None) -> Iterator[Outcome]:
+        for host, answer in self._post_all(update, self._hosts if devices is None else devices):
+            yield (
+                Outcome(host, "failed", answer)
+                if isinstance(answer, str)
+                else Outcome(host, "done", None, answer.revision)
+            )
+
+    def withdraw(self, revision: int) -> None:
+        """Nothing waits on this route."""
+
+    def _post_all(self, update: Update, hosts: Collection[str]) -> Iterator[tuple[str, Report | str]]:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            posts = {pool.submit(self._post, update, host): host for host in hosts}
+            yield from ((posts[post], post.result()) for post in as_completed(posts))
+
+    def _post(self, update: Update, host: str) -> Report | str:
+        """The device's report, or why there is none."""
+        try:
+            address = urlsplit(host if "://" in host else f"//{host}")
+            kind, port = (HTTPSConnection, None) if address.scheme == "https" else (HTTPConnection, DEFAULT_PORT)
+            with closing(kind(address.hostname or "", address.port or port, timeout=_CONNECT_SECONDS)) as connection:
+                connection.connect()
+                connection.sock.settimeout(self._timeout)
+                connection.request("POST", UPDATE_PATH, update.body, {OFFER_HEADER: update.offer.to_text()})
+                answer = (response := connection.getresponse()).read(_MOST_ANSWER_BYTES)
+            if response.status == 200:
+                return msgspec.json.decode(answer, type=Report)
+            return msgspec.json.decode(answer, type=dict[str, str])["error"]
+        except OSError as error:
+            return f"It cannot be reached: {error.strerror or error}. Check that `edgecil serve` runs, and its `host`."
+        except (HTTPException, msgspec.DecodeError, KeyError, ValueError):
+            return "It is not the address of an edgecil device."

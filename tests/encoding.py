@@ -1,0 +1,20 @@
+"""Writes samples as other programs would."""
+
+import av
+import numpy as np
+import soxr
+
+
+def encode(path, samples, codec, rate, with_video=False):
+    """`samples` are at 16 kHz, mono or [samples, channels]."""
+    samples = np.atleast_2d(soxr.resample(samples, 16_000, rate).T)
+    layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(samples)]
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", layout)
+    frame.sample_rate, frame.pts = rate, 0
+    with av.open(path, "w", options={"strict": "experimental"}) as container:
+        video = container.add_stream("mpeg4", 1) if with_video else None
+        stream = container.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
+        if video:
+            container.mux([*video.encode(av.VideoFrame(640, 480, "yuv420p")), *video.encode(None)])
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path

@@ -1,0 +1,174 @@
+import http.server
+import json
+import queue
+import re
+import resource
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import edgecil
+from edgecil.workflows import sounds
+from edgecil_device.service import outbox
+from parts import Mosquitto, Served, Subscriber, wait_until
+from support import TRAINED, rng
+
+AWKWARD = ["<b>x</b>", "a/b+#", "../x", '犬 "\\']
+
+
+def configured(tmp_path, bundle, *lines):
+    (tmp_path / "device.toml").write_text("\n".join(["name = 'hall'", "state = 'state'", *lines]))
+    return tmp_path / "device.toml", "-m", bundle, "-i", "-"
+
+
+def scene(*names):
+    return sounds.scene(names, rng(), spacing=9)
+
+
+def test_events_wait_for_a_broker_that_starts_late_or_again(bundle, tmp_path):
+    with (
+        Mosquitto() as broker,
+        Served(*configured(tmp_path, bundle, "[mqtt]", f"broker = '{broker.address}'")) as device,
+    ):
+        for name in ("siren", "knock"):
+            wait_until(lambda: device.get("/health")["receivers"]["broker"]["problem"])
+            device.hear(scene(name))
+            assert device.next_json()["label"] == name
+            # Held still, so that the subscriber is there first.
+            device.process.send_signal(signal.SIGSTOP)
+            with Subscriber(broker.start().port) as subscriber:
+                device.process.send_signal(signal.SIGCONT)
+                assert subscriber.events.get(timeout=30)["label"] == name
+                wait_until(lambda: subscriber.last.get("edgecil/devices/hall/availability") == "online")
+                wait_until(lambda: any(topic.startswith("homeassistant/") for topic in list(subscriber.last)))
+                wait_until(lambda: not device.get("/health")["receivers"]["broker"]["waiting"])
+            broker.kill()
+
+
+def test_any_label_stays_text_in_sensors_topics_metrics_and_files(model, bundle, broker, tmp_path):
+    for label, awkward in zip(TRAINED, AWKWARD, strict=True):
+        model.rename(label, awkward)
+    with (
+        Subscriber(broker.port) as subscriber,
+        Served(*configured(tmp_path, bundle, "[mqtt]", f"broker = '{broker.address}'")) as device,
+    ):
+
+        def sensors():
+            described = {x: json.loads(y) for x, y in subscriber.last.copy().items() if x.endswith("/config") and y}
+            return {sensor["name"]: sensor | {"topic": topic} for topic, sensor in described.items()}
+
+        wait_until(lambda: set(sensors()) == {*AWKWARD, "problem", "sound level"})
+        found = sensors()
+        for sensor in found.values():
+            # Home Assistant's own pattern for a discovery topic.
+            assert re.fullmatch(r"homeassistant/(binary_)?sensor/[a-zA-Z0-9_-]+/[a-zA-Z0-9_-]+/config", sensor["topic"])
+            assert re.fullmatch(r"edgecil/devices/hall/sources/pipe/(\w+/)?[\w-]+", sensor["state_topic"], re.ASCII)
+        assert len({sensor["unique_id"] for sensor in found.values()}) == len(found)
+        device.keep_hearing().hear(scene(*TRAINED))
+        assert [subscriber.events.get(timeout=30)["label"] for _ in AWKWARD] == AWKWARD
+        for state in ("ON", "OFF"):
+            wait_until(lambda state=state: subscriber.last.get(found[AWKWARD[3]]["state_topic"]) == state)
+        assert -90 < float(subscriber.last[found["sound level"]["state_topic"]]) < 0
+        assert [subscriber.last[x["topic"]] for x in found["../x"]["availability"]] == ["online", "OFF"]
+
+        samples = [x for family in text_string_to_metric_families(device.get("/metrics")) for x in family.samples]
+        assert {x.labels["label"]: x.value for x in samples if x.name == "edgecil_events_total"} == dict.fromkeys(
+            AWKWARD, 1
+        )
+        assert [json.loads(x)["label"] for x in (tmp_path / "state/events.jsonl").read_text().splitlines()] == AWKWARD
+        assert {x.name for x in tmp_path.rglob("*") if x.is_file()} == {"device.toml", "state.sqlite", "events.jsonl"}
+        model.forget("../x")
+        wait_until(lambda: "../x" not in sensors())
+        device.process.kill()
+        wait_until(lambda: subscriber.last["edgecil/devices/hall/availability"] == "offline")
+
+
+def test_a_broker_with_a_password_and_tls(bundle, tmp_path):
+    certificate, key, users = (tmp_path / name for name in ("ca.pem", "key.pem", "users"))
+    names = ["-subj", "/CN=broker", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(["openssl", "req", "-x509", "-nodes", *names, "-out", certificate, "-keyout", key], check=True)
+    with Mosquitto(f"certfile {certificate}", f"keyfile {key}", f"password_file {users}") as broker:
+        subprocess.run(["mosquitto_passwd", "-c", "-b", users, "pi", "s3cret"], check=True)
+        reach = {
+            "broker": f"mqtts://{broker.start().address}",
+            "username": "pi",
+            "password": "s3cret",
+            "ca_file": str(certificate),
+        }
+        for wrong, cause in (
+            ({"password": "guess"}, "Not authorized"),
+            ({"ca_file": None}, "certificate verify failed"),
+        ):
+            with pytest.raises(edgecil.EdgecilError, match=cause):
+                edgecil.fleet(**reach | wrong)
+        with Served(*configured(tmp_path, bundle, "[mqtt]", *(f"{x} = '{y}'" for x, y in reach.items()))):
+            assert wait_until(lambda: edgecil.fleet(**reach))[0].name == "hall"
+
+
+def test_a_webhook_that_hangs_or_fails_holds_nothing_up_and_gets_every_event_in_order(bundle, tmp_path):
+    received, awake, codes = queue.Queue(), threading.Event(), iter([503, 200, 400, 200])
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            awake.wait()
+            event = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            received.put((event["label"], self.headers["authorization"]))
+            self.send_response(next(codes))
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        lines = "[webhook]", f"url = 'http://127.0.0.1:{hook.server_port}/secret'", "token = 't'"
+        with Served(*configured(tmp_path, bundle, *lines)) as device:
+            device.hear(scene("siren", "knock", "alarm"))
+            assert [device.next_json()["label"] for _ in range(3)] == ["siren", "knock", "alarm"]
+            awake.set()
+            assert [received.get(timeout=30) for _ in range(4)] == [
+                (x, "Bearer t") for x in ("siren", "siren", "knock", "alarm")
+            ]
+            assert device.get("/health")["receivers"]["webhook"]["dropped"] == 1
+        hook.shutdown()
+
+
+def test_a_full_queue_drops_and_counts_the_oldest():
+    delivered, stopping = [], threading.Event()
+    box = outbox.Outbox("test", delivered.append)
+    for number in range(outbox.MOST_WAITING + 5):
+        box.put(number)
+    threading.Thread(target=box.run, args=(stopping,)).start()
+    box.flush(30)
+    stopping.set()
+    assert (box.dropped, delivered) == (5, list(range(5, outbox.MOST_WAITING + 5)))
+
+
+def test_the_log_keeps_to_its_cap(bundle, tmp_path):
+    with Served(*configured(tmp_path, bundle, "[log]", "file = 'log/e.jsonl'", "megabytes = 0.002")) as device:
+        device.hear(scene(*TRAINED * 5))
+        last = [device.next_json() for _ in range(20)][-1]
+        wait_until(lambda: not device.get("/health")["receivers"]["log"]["waiting"])
+    logs = sorted(Path(tmp_path, "log").iterdir())
+    assert (
+        1_000 < sum(x.stat().st_size for x in logs) <= 2_000
+        and json.loads(logs[0].read_text().splitlines()[-1]) == last
+    )
+
+
+def test_a_full_disk_does_not_stop_detection(bundle, tmp_path):
+    with Served(*configured(tmp_path, bundle)) as device:
+        resource.prlimit(device.process.pid, resource.RLIMIT_FSIZE, (100, resource.RLIM_INFINITY))
+        device.hear(scene("siren", "knock"))
+        assert [(x["label"], x["id"]) for x in (device.next_json(), device.next_json())] == [
+            ("siren", None),
+            ("knock", None),
+        ]
+        assert "full" in wait_until(lambda: device.get("/health")["receivers"]["log"]["problem"])
+        resource.prlimit(device.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        wait_until(lambda: not device.get("/health")["receivers"]["log"]["waiting"])
+    assert [json.loads(x)["label"] for x in (tmp_path / "state/events.jsonl").read_text().splitlines()] == [
+        "siren",
+        "knock",
+    ]
