@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from edgecil.workflows.demo import demo as demo
     from edgecil.workflows.domain_protocol import compare_domains as compare_domains
     from edgecil.workflows.pictures import draw_confusion as draw_confusion
+    from edgecil.workflows.tour import tour as tour
     from edgecil_device.bench import bench as bench
     from edgecil_device.doctor import doctor as doctor
     from edgecil_device.events import Event as Event
@@ -44,6 +45,7 @@ _MODULES = {
     "train": "edgecil.training.train",
     "compare_classes": "edgecil.workflows.class_protocol",
     "demo": "edgecil.workflows.demo",
+    "tour": "edgecil.workflows.tour",
     "compare_domains": "edgecil.workflows.domain_protocol",
     "draw_confusion": "edgecil.workflows.pictures",
     "bench": "edgecil_device.bench",

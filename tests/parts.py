@@ -118,7 +118,6 @@ class Mosquitto(Server):
         self.address, self.command = f"127.0.0.1:{self.port}", [program, "-c", "broker.conf"]
         lines = [
             "user root",
-            "set_tcp_nodelay true",
             f"listener {self.port} 127.0.0.1",
             *(settings or ["allow_anonymous true"]),
         ]

@@ -42,6 +42,12 @@ def test_commands_use_it_when_no_model_is_named(tmp_path):
     ] * 2
 
 
+def test_the_tour_teaches_the_doorbell_and_leaves_nothing_behind(tmp_path):
+    before, after = cli("tour").stdout.split("listens again")
+    assert "my doorbell 0." not in before and "my doorbell 0." in after and "siren 0." in after
+    assert not (tmp_path / "home").exists()
+
+
 def test_it_names_other_recordings_of_dogs_and_of_speech(shared, barks):
     model = edgecil.load()
     assert share_named(model, barks, "dog") >= 0.7

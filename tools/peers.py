@@ -34,7 +34,6 @@ def write_float_onnx(module: Any, shape: tuple[int, ...], path: Path) -> Path:
 
 def mfcc_and_tc_resnet(folder: Path, seconds: int = 3) -> Peer:
     """python_speech_features under our settings, then the published TC-ResNet-8 in float ONNX Runtime."""
-    import python_speech_features
     from torch import nn
 
     def unit(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
@@ -51,18 +50,25 @@ def mfcc_and_tc_resnet(folder: Path, seconds: int = 3) -> Peer:
         def forward(self, x: Any) -> Any:
             return (self.main(x) + self.shortcut(x).relu()).relu()
 
-    def mfcc(samples: Floats) -> Floats:
-        rate = MFCC.sample_rate
-        found = python_speech_features.mfcc(
-            samples, rate, MFCC.frame_length / rate, MFCC.frame_seconds, MFCC.coefficients, MFCC.bands, MFCC.fft_size
-        )
-        return found.T.astype(np.float32)
-
     blocks = [unit(40, 16, 3, 1), nn.ReLU(), Block(16, 24), Block(24, 32), Block(32, 48)]
     module = nn.Sequential(*blocks, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(48, 10), nn.Softmax(1))
     shape = mfcc(np.ones(seconds * MFCC.sample_rate, np.float32)).shape
-    network = in_onnx_runtime(write_float_onnx(module, shape, folder / "tc-resnet8.onnx"))
+    return with_mfcc(write_float_onnx(module, shape, folder / "tc-resnet8.onnx"))
+
+
+def with_mfcc(path: Path) -> Peer:
+    network = in_onnx_runtime(path)
     return lambda samples: network(mfcc(samples))
+
+
+def mfcc(samples: Floats) -> Floats:
+    import python_speech_features
+
+    rate = MFCC.sample_rate
+    found = python_speech_features.mfcc(
+        samples, rate, MFCC.frame_length / rate, MFCC.frame_seconds, MFCC.coefficients, MFCC.bands, MFCC.fft_size
+    )
+    return found.T.astype(np.float32)
 
 
 def panns_cnn14(rate: int = 32_000) -> Any:
@@ -96,3 +102,30 @@ def in_torch(module: Any) -> Peer:
 
     torch.set_num_threads(1)
     return torch.inference_mode()(lambda samples: module(torch.from_numpy(samples[None])))
+
+
+def windows_of(path: str, length: int, hop: int) -> Floats:
+    """A file at 16 kHz, by the quickest reader that we know of for it."""
+    import soundfile
+    import soxr
+
+    samples, rate = soundfile.read(path, dtype="int16", always_2d=True)
+    mono = soxr.resample(samples.dot(np.full(samples.shape[1], 2**-15 / samples.shape[1], np.float32)), rate, 16_000)
+    return np.lib.stride_tricks.sliding_window_view(np.pad(mono, (0, max(length - len(mono), hop - 1))), length)[::hop]
+
+
+def classify_files(kind: str, place: str, paths: list[str]) -> list[int]:
+    """Windows overlap by half. `place` is the data's folder for "yamnet", and else a float ONNX file."""
+    peer, length, hop = (
+        (stock_yamnet(Path(place)), 15_600, 7_680) if kind == "yamnet" else (with_mfcc(Path(place)), 48_000, 24_000)
+    )
+    return [int(np.mean([peer(window) for window in windows_of(path, length, hop)], 0).argmax()) for path in paths]
+
+
+def teach_files(data: str, paths: list[str]) -> None:
+    """The usual way to add a class: the stock file's scores, and a logistic regression against stored ones."""
+    from sklearn.linear_model import LogisticRegression
+
+    peer, stored = stock_yamnet(Path(data)), np.random.default_rng(0).random((400, 521))
+    new = [np.mean([peer(window) for window in windows_of(path, 15_600, 7_680)], 0) for path in paths]
+    LogisticRegression().fit(np.vstack((stored, new)), [*np.arange(400) % 10, *[10] * len(new)])

@@ -1,15 +1,20 @@
 """Measures the speed figures in docs/results.md, each beside its peer and its target. Linux only.
 
-python tools/speed.py [decision | startup | teach | domains | cnn14]...
+python tools/speed.py [decision | pretrained | startup | teach | domains | cnn14]...
+                      [classifying | learning | workstation | scale | recovery | latency | endurance | fleet]...
+
+With no names it runs them all. It needs the public data, and what the tests need.
 """
 
+import compileall
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,6 +24,10 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 import msgspec
 import numpy as np
 import peers
+import scenes
+from speed_service import ServiceBenchmarks
+from speed_verbs import VerbBenchmarks
+from timing import EDGECIL, Decide, peak_megabytes, race, report, seconds
 
 import edgecil
 from edgecil.core.architectures import ARCHITECTURES
@@ -29,33 +38,10 @@ from edgecil.core.run import Run
 from edgecil.core.units import Floats
 from edgecil.training.network import Network
 from edgecil.workflows import sounds
-from edgecil_device.bench import cpu_microseconds
 from edgecil_export.export import build_bundle
 
-Decide = Callable[[Floats], object]
+DATA = Path(__file__).parents[2] / "shared" / "data"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def report(name: str, value: float, unit: str, at_least: float | None = None, at_most: float | None = None) -> None:
-    target = at_least or at_most
-    met = (at_least or 0) <= value <= (at_most or np.inf)
-    verdict = f"  target {'≥' if at_least else '≤'} {target:g}: {'met' if met else 'MISSED'}" if target else ""
-    print(f"{name:58}{value:10.2f} {unit}{verdict}", flush=True)
-
-
-def race(
-    deciders: Mapping[str, Decide], chunks: Mapping[str, list[Floats]], rounds: int, pause: float = 0
-) -> dict[str, float]:
-    """The median CPU time in µs. They take turns, so a busy machine slows all alike."""
-    times = [[cpu_microseconds(x, chunks[name], pause) for name, x in deciders.items()] for _ in range(rounds + 1)]
-    return dict(zip(deciders, np.median(times[1:], 0).tolist(), strict=True))
-
-
-def peak_megabytes(arguments: list[str], stdin: object = None) -> float:
-    """Of a new Python. It reports for itself, since a child's rusage starts from its parent's."""
-    code = "import atexit, runpy; atexit.register(lambda: print(open('/proc/self/status').read())); " + arguments[0]
-    output = subprocess.run([sys.executable, "-c", code, *arguments[1:]], stdin=stdin, capture_output=True, check=True)  # type: ignore[call-overload]
-    return int(output.stdout.rpartition(b"VmHWM:")[2].split()[0]) / 1024
 
 
 class Benchmarks:
@@ -76,6 +62,20 @@ class Benchmarks:
                 report(f"decision, {mode}: {engine}", times[engine], "µs")
                 report("  times less CPU", times["peer"] / times[engine], "x", None if pause else target)
 
+    def pretrained(self) -> None:
+        """YAMNet every 0.48 s beside the stock file, and the starter. All are for the same length of audio."""
+        deciders: dict[str, Decide] = {x: self._load(self.yamnet, engine=x).stream(0.48).push for x in FORMATS}
+        deciders |= {f"starter, {x}": self._load(None, engine=x).stream().push for x in FORMATS}
+        deciders["stock"] = peers.stock_yamnet(DATA)
+        audio = scenes.read(next((DATA / "urbansound8k/audio/fold3").iterdir()))
+        for mode, count, pause in (("back to back", 100, 0), ("paced", 4, 0.48)):
+            chunks = {x: list(np.resize(audio, (count, 15_600 if x == "stock" else 7_680))) for x in deciders}
+            times = race(deciders, chunks, 3 if pause else 25, pause)
+            for name, microseconds in times.items():
+                report(f"0.48 s of audio, {mode}: {name}", microseconds, "µs")
+                if name != "stock":
+                    report("  times less CPU", times["stock"] / microseconds, "x", None if pause else 2)
+
     def startup(self) -> None:
         """`edgecil listen` on standard input: until it is ready, and its peak memory."""
         minute = self._folder / "minute.pcm"
@@ -86,7 +86,7 @@ class Benchmarks:
             for name, minutes in (("10 minutes", 10), ("10 hours", 600)):
                 started = time.perf_counter()
                 with subprocess.Popen(["cat", *[minute] * minutes], stdout=subprocess.PIPE) as audio:
-                    peak = peak_megabytes(["runpy.run_module('edgecil')", *listen], audio.stdout)
+                    peak = peak_megabytes([EDGECIL, *listen], audio.stdout)
                 report(f"  {name} in {time.perf_counter() - started:.1f} s, peak memory", peak, "MB", at_most=120)
 
     def teach(self) -> None:
@@ -95,15 +95,15 @@ class Benchmarks:
         for _ in range(7):
             model = self._load(self._bundle)
             model.stream()
-            times.append(_seconds(partial(model.teach, "chime", clips)))
+            times.append(seconds(partial(model.teach, "chime", clips)))
         run = self._run
-        aft = min(_seconds(lambda: edgecil.extend(run, clips, self._new(), method="aft")) for _ in range(2))
+        aft = min(seconds(lambda: edgecil.extend(run, clips, self._new(), method="aft")) for _ in range(2))
         report("teach five clips", taught := float(np.median(times)), "s", at_most=0.2)
         report(f"  times faster than an AFT step on them, of {aft:.1f} s", aft / taught, "x", at_least=100)
         models = {count: self._load(self._bundle) for count in (10, 500)}
         for count, model in models.items():
             for number in range(count - len(model.labels)):
-                last = _seconds(partial(model.teach, f"class {number}", self._chunks(16_000, 1)))
+                last = seconds(partial(model.teach, f"class {number}", self._chunks(16_000, 1)))
         report("  the 500th class, from one clip", last, "s")
         self._compare("a decision with 500 classes against 10", {x: m.stream().push for x, m in models.items()}, 2)
 
@@ -171,6 +171,12 @@ class Benchmarks:
         )
 
     @cached_property
+    def yamnet(self) -> Path:
+        run = edgecil.import_model("yamnet", DATA / "yamnet/yamnet.tflite", self._new())
+        build_bundle(run).save(folder := Path(self._new()))
+        return folder
+
+    @cached_property
     def _data(self) -> Path:
         return sounds.write_dataset(self._folder / "data", ["alarm", "buzzer", "knock", "siren"], 10, self._rng)
 
@@ -215,12 +221,6 @@ class Benchmarks:
         return tempfile.mkdtemp(dir=self._folder)
 
 
-def _seconds(job: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    job()
-    return time.perf_counter() - started
-
-
 def _until_ready(arguments: list[str]) -> float:
     started, pipe = time.perf_counter(), subprocess.PIPE
     with subprocess.Popen([sys.executable, "-m", "edgecil", *arguments], stdin=pipe, stderr=pipe) as process:
@@ -233,7 +233,22 @@ if __name__ == "__main__":
     # By default glibc hands large arrays back to the kernel at once, which would make the peers three times slower.
     for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
         ctypes.CDLL(None).mallopt(setting, 2**25)
+    # As pip does at an install, so that no command's time includes compiling.
+    compileall.compile_dir(Path(__file__).parents[1], quiet=1, rx=re.compile(r"/(\.|tests/)"))
     with tempfile.TemporaryDirectory() as scratch:
-        benchmarks = Benchmarks(Path(scratch))
-        for name in sys.argv[1:] or ("decision", "startup", "teach", "domains", "cnn14"):
-            getattr(benchmarks, name)()
+        os.environ["XDG_DATA_HOME"] = scratch
+        first = Benchmarks(Path(scratch))
+        models = {
+            "starter": lambda: "starter",
+            "yamnet": lambda: str(first.yamnet),
+            "tc-resnet8": lambda: str(first._bundle),
+        }
+        groups = first, VerbBenchmarks(Path(scratch), DATA, models), ServiceBenchmarks(Path(scratch))
+        every = {
+            x: getattr(group, x)
+            for group in groups
+            for x, job in vars(type(group)).items()
+            if callable(job) and x[0] != "_"
+        }
+        for name in sys.argv[1:] or every:
+            every[name]()

@@ -13,7 +13,9 @@ from edgecil.core.units import Floats
 
 SHARES = {"esc50": 0.56, "effect": 0.2, "street": 0.1, "speech": 0.06, "music": 0.04, "synthetic": 0.04}
 NOISE_ALONE = 0.02
-MIXED = 0.5
+MIXED = 0.45
+# Of the sounds that are not mixed. These keep their whole label.
+IN_A_STREET = 0.35
 # So many sounds are changed beyond recognition, and lose their label. They stand in for the classes that it lacks.
 ESTRANGED = 0.25
 TELEPHONE_HZ = (3_200, 5_500)
@@ -46,6 +48,8 @@ class Mixer:
             other, other_shares = self._sound(rng)
             gain = power_ratio(rng.uniform(-20, 0))
             mel, shares = mel + gain * other, (shares + gain**0.4 * other_shares) / (1 + gain**0.4)
+        elif rng.random() < IN_A_STREET:
+            mel = self._in_a_street(augmenter.reverberate(mel, rng), augmenter, rng)
         if rng.random() < 0.25:
             mel = augmenter.reverberate(mel, rng)
         if rng.random() < 0.5:
@@ -58,12 +62,14 @@ class Mixer:
         return mel, mel * gains, shares
 
     def distant(self, recording: Recording, rng: np.random.Generator) -> Floats:
-        """A view of it from afar, in a street."""
-        augmenter, street = self._with_lead, self._recordings[self._streets[rng.integers(len(self._streets))]]
-        mel, behind = (
-            augmenter.reverberate(augmenter.view(recording, rng.random(), rng), rng),
-            augmenter.crop(street, rng.random(), rng),
+        """A view of it from afar."""
+        augmenter = self._with_lead
+        return self._in_a_street(
+            augmenter.reverberate(augmenter.view(recording, rng.random(), rng), rng), augmenter, rng
         )
+
+    def _in_a_street(self, mel: Floats, augmenter: Augmenter, rng: np.random.Generator) -> Floats:
+        behind = augmenter.crop(self._recordings[self._streets[rng.integers(len(self._streets))]], rng.random(), rng)
         return mel + behind * (augmenter.peak(mel) / augmenter.peak(behind) / power_ratio(rng.uniform(3, 20)))
 
     def _sound(self, rng: np.random.Generator) -> tuple[Floats, Floats]:

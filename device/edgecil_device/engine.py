@@ -75,10 +75,14 @@ def engine_for(model: Bundle | Run, engine: str | None = None, threads: int | No
     return OnnxEngine(model, threads)
 
 
+def probe_input(frames: int, graph: Graph) -> Floats:
+    """A formula, since random numbers may change between NumPys."""
+    return np.sin(np.arange(frames * graph.input_size) ** 2).reshape(frames, -1).astype(np.float32)
+
+
 def self_test_output(stream: BackboneStream) -> Floats:
-    """What a new stream makes of a fixed input. That is a formula, since random numbers may change between NumPys."""
-    shape = _SELF_TEST_STEPS * stream.graph.stride, stream.graph.input_size
-    return stream.run(np.sin(np.arange(shape[0] * shape[1]) ** 2).reshape(shape).astype(np.float32))[-1].copy()
+    """What a new stream makes of a fixed input."""
+    return stream.run(probe_input(_SELF_TEST_STEPS * stream.graph.stride, stream.graph))[-1].copy()
 
 
 def require_self_test(engine: Engine, domain: Domain) -> None:

@@ -10,6 +10,10 @@ from edgecil.core.bundle import NEXT, OUTPUT, SELF_TEST, Bundle, BundleInfo
 from edgecil.core.domain import Domain
 from edgecil.core.graph import INPUT
 from edgecil.core.units import Arrays, Floats
+from edgecil_device.engine import probe_input
+
+# With the values that it borrows, which must outlive it.
+_Session = tuple[onnxruntime.InferenceSession, list[Any]]
 
 
 class OnnxEngine:
@@ -17,24 +21,30 @@ class OnnxEngine:
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self._info, self._file, self._threads = bundle.info, bundle.backbones["onnx"](), threads
-        # With the values that each one borrows, which must outlive it.
-        self._sessions: dict[str, tuple[onnxruntime.InferenceSession, list[Any]]] = {}
+        self._sessions: dict[str, _Session] = {}
 
     def stream(self, domain: Domain) -> "OnnxStream":
         adapter = {name: array for name, array in domain.adapter.items() if name != SELF_TEST}
         key, constants = ("", {}) if self._info.graph.is_large else (domain.info.space, adapter)
         if key not in self._sessions:
-            self._sessions[key] = self._open(constants)
+            session = self._open(constants)
+            if self._info.graph.weight_limit > 63:
+                session = self._unless_it_saturates(session, self._open(constants, exact=True), adapter)
+            self._sessions[key] = session
         return OnnxStream(*self._sessions[key], self._info, adapter)
 
-    def _open(self, constants: Arrays) -> tuple[onnxruntime.InferenceSession, list[Any]]:
+    def _unless_it_saturates(self, quick: _Session, exact: _Session, adapter: Arrays) -> _Session:
+        """8-bit kernels overflow on x86 without VNNI. The exact mode takes twice as long even where they do not."""
+        loud = 8 * probe_input(self._info.graph.call_frames, self._info.graph)
+        outputs = [OnnxStream(*session, self._info, adapter).run(loud) for session in (quick, exact)]
+        return quick if np.array_equal(outputs[0], outputs[1]) else exact
+
+    def _open(self, constants: Arrays, exact: bool = False) -> _Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
         # Idle threads would otherwise keep their cores busy between decisions.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if self._info.graph.weight_limit > 63:
-            # Slower, but only on the x86 processors whose quick kernels would saturate.
-            options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
         options.log_severity_level = 3
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in constants.values()]
         for name, value in zip(constants, values, strict=True):

@@ -162,4 +162,10 @@ def doctor(as_json: bool, **settings: Any) -> None:
     sys.exit(int(failed))
 
 
-COMMANDS = (classify, listen, evaluate, inspect, bench, doctor)
+@click.command()
+def tour() -> None:
+    """See the starter listen and learn, on synthesized sounds."""
+    edgecil.tour(click.echo)
+
+
+COMMANDS = (tour, classify, listen, evaluate, inspect, bench, doctor)

@@ -33,15 +33,23 @@ class PatchStream:
         self._frames, self._hop = self.graph.call_frames, self.graph.stride
         self._overlap = np.zeros((self._frames - self._hop, self.graph.input_size), np.float32)
         self.contexts: dict[str, NDArray[Any]] = {INPUT: self._overlap}
-        self._taps = self.graph.output_channels
 
     def run(self, features: Floats) -> Floats:
         joined = np.concatenate((self._overlap, features))
         self._overlap[:] = joined[len(features) :]
-        rows = np.empty((len(features) // self._hop, self._taps), np.float32)
-        for step in range(len(rows)):
-            rows[step] = self._backbone.run(joined[step * self._hop :][: self._frames])
-        return rows
+        if len(joined) == self._frames:
+            return self._backbone.run(joined)
+        return run_patches(self._backbone, joined, self._frames, self._hop)
+
+
+def run_patches(backbone: BackboneStream, features: Floats, frames: int, hop: int) -> Floats:
+    rows, last = np.empty(((len(features) - frames) // hop + 1, backbone.graph.output_channels), np.float32), b""
+    for step in range(len(rows)):
+        patch = np.ascontiguousarray(features[step * hop :][:frames])
+        # Silence, such as pads a short clip, gives the same patch again and again.
+        repeated, last = patch.tobytes() == last, patch.tobytes()
+        rows[step] = rows[step - 1] if repeated else backbone.run(patch)
+    return rows
 
 
 def fold_batch_norm(name: str, weights: Arrays) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from edgecil.core.backbone import BackboneStream, PatchStream
+from edgecil.core.backbone import BackboneStream, PatchStream, run_patches
 from edgecil.core.frontend import FrontEnd
 from edgecil.core.tagger import Tagger
 from edgecil.core.units import Floats, Seconds
@@ -107,10 +107,10 @@ class Embedder:
         self.reset()
         return self._pool(self._advance(mel)[-self.window :], 1).embeddings[0]
 
-    def tag_whole(self, mel: Floats) -> Floats:
-        """The tagger's scores for all of `mel` as one patch."""
+    def tag_patches(self, mel: Floats, frames: int, hop: int) -> Floats:
+        """The tagger's scores for patches of any size, which stand apart from the stream."""
         assert self.tagger
-        return self.tagger.scores(self._backbone.run(np.ascontiguousarray(self.front_end.bands_and_level(mel)[0])))[0]
+        return self.tagger.scores(run_patches(self._backbone, self.front_end.bands_and_level(mel)[0], frames, hop))
 
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
         """The end goes with the chunk before it, since an engine pays for each new size."""

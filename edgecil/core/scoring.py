@@ -52,12 +52,11 @@ class Scorer:
     def clip_scores(self, embedder: Embedder, mel_chunks: Iterable[Floats]) -> Floats:
         if not embedder.tagger:
             return self._combine(self._head.clip_scores(embedder.clip_windows(mel_chunks))[None], None)[0]
-        tally = _TagTally(embedder)
-        chunks = tally.through(mel_chunks)
-        if self._head.labels or not embedder.graph.has_peak:
-            own = self._head.clip_scores(embedder.clip_windows(chunks, tally.add_steps))
+        tally = _TagTally(embedder, from_steps=bool(self._head.labels) and not embedder.graph.has_peak)
+        if self._head.labels:
+            own = self._head.clip_scores(embedder.clip_windows(tally.through(mel_chunks), tally.add_steps))
         else:
-            deque(chunks, maxlen=0)
+            deque(tally.through(mel_chunks), maxlen=0)
             own = np.zeros(0)
         return self._combine(own[None], tally.mean()[None])[0]
 
@@ -73,37 +72,43 @@ class Scorer:
 
 
 class _TagTally:
-    """A file's tags, as their publishers compute them: the mean over patches, or over long pieces."""
+    """A file's tags, as their publishers compute them: the mean over patches, or over long pieces.
 
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder, self._graph = embedder, embedder.graph
+    With `from_steps`, the embedder runs those patches anyway, and hands their tags to `add_steps`.
+    """
+
+    def __init__(self, embedder: Embedder, from_steps: bool) -> None:
+        self._embedder, self._graph, self._from_steps = embedder, embedder.graph, from_steps
         self._total, self._weight = np.zeros(1), 0
         self._frames = self._steps = 0
 
     def through(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
-        piece = self._embedder.silence(0)
+        held, graph = self._embedder.silence(0), self._graph
+        # What must be left for the last piece or patch.
+        (size, hop), spare = (
+            ((PIECE_FRAMES,) * 2, PIECE_FRAMES // 2) if graph.has_peak else ((graph.call_frames, graph.stride), 0)
+        )
         for mel in mel_chunks:
             self._frames += len(mel)
-            if self._graph.has_peak:
-                piece = np.concatenate((piece, mel))
-                while len(piece) > 1.5 * PIECE_FRAMES:
-                    self._add_piece(piece[:PIECE_FRAMES])
-                    piece = piece[PIECE_FRAMES:]
+            if not self._from_steps:
+                held = np.concatenate((held, mel))
+                if (count := -((size + spare - len(held)) // hop)) > 0:
+                    self._add(self._embedder.tag_patches(held[: size + (count - 1) * hop], size, hop), size)
+                    held = held[count * hop :]
             yield mel
-        if self._graph.has_peak:
-            shortest = self._graph.period(self._graph.taps[-1])
-            self._add_piece(np.pad(piece, ((0, max(shortest - len(piece), 0)), (0, 0))))
+        if not self._from_steps:
+            last = max(len(held), graph.period(graph.taps[-1])) if graph.has_peak else size
+            self._add(self._embedder.tag_patches(np.pad(held, ((0, last - len(held)), (0, 0))), last, last), last)
 
     def add_steps(self, tags: Floats) -> None:
         """Leaves out the patches that start before the audio, and those that only pad a short clip."""
         steps, first = self._steps + np.arange(len(tags)), self._graph.memory
         self._steps += len(tags)
-        if not self._graph.has_peak:
-            inside = (steps == first) | (steps > first) & (steps * self._graph.stride < self._frames)
-            self._total, self._weight = self._total + tags[inside].sum(0), self._weight + int(inside.sum())
+        if self._from_steps:
+            self._add(tags[(steps == first) | (steps > first) & (steps * self._graph.stride < self._frames)], 1)
 
     def mean(self) -> Floats:
         return np.minimum(self._total / self._weight, 1)
 
-    def _add_piece(self, mel: Floats) -> None:
-        self._total, self._weight = self._total + len(mel) * self._embedder.tag_whole(mel), self._weight + len(mel)
+    def _add(self, tags: Floats, weight: int) -> None:
+        self._total, self._weight = self._total + weight * tags.sum(0), self._weight + weight * len(tags)

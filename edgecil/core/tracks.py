@@ -17,7 +17,7 @@ POINT_SECONDS: Seconds = 1
 STRETCH_SECONDS: Seconds = 60
 _BEGIN, _END = "begin_time_(s)", "end_time_(s)"
 _RAVEN_LABELS = ("label", "annotation", "species", "class", "common_name", "call_type", "tags")
-_AUDACITY_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[\d.,]+\t[\d.,]+(\t|\r?$)")
+_TRACK_LINE = re.compile(rb'^(\xef\xbb\xbf)?([ "]*[\d.,e+-]+"?\t){2}|begin time \(s\)', re.IGNORECASE | re.MULTILINE)
 _RAVEN_ENDING = re.compile(r"(\.Table\.\d+)?(\.selections)?$|[ ._-]labels?$", re.IGNORECASE)
 
 
@@ -25,8 +25,7 @@ def is_track(path: Path) -> bool:
     if path.suffix.lower() != ".txt" or is_hidden(path.name) or not path.is_file():
         return False
     with path.open("rb") as file:
-        line = file.readline(10_000)
-    return bool(_AUDACITY_LINE.match(line)) or b"begin time (s)" in line.lower()
+        return bool(_TRACK_LINE.search(file.read(2_000)))
 
 
 def tracks_of(recording: Path) -> list[Path]:
@@ -52,7 +51,8 @@ def _audacity(track: Path, text: str) -> Iterator[Clip]:
         # A line that starts with a backslash holds the frequencies of the label above it.
         if "".join(cells).strip() and not cells[0].startswith("\\"):
             with sheets.at_line(track, line):
-                start, end, label, *_ = *cells, "", ""
+                # A spreadsheet that it went through may have put each cell in quotes.
+                start, end, label, *_ = *(re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells), "", ""
                 yield part_of(recording, (clean_label(label),), sheets.seconds(start), sheets.seconds(end))
 
 

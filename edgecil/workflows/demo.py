@@ -10,7 +10,8 @@ from edgecil.core.errors import EdgecilError
 from edgecil.core.units import PathLike
 from edgecil.training.train import train
 from edgecil.workflows import sounds
-from edgecil_device.model import Model, load
+from edgecil.workflows.tour import tell_events
+from edgecil_device.model import load
 from edgecil_export.export import export
 
 TRAINED, NEW = ["alarm", "buzzer", "knock", "siren"], "chime"
@@ -37,13 +38,8 @@ def demo(out: PathLike = "edgecil-demo", say: Callable[[str], None] = print) -> 
     room = sounds.write_wav(folder / "room.wav", sounds.scene(played, rng))
     with tempfile.TemporaryDirectory() as state, load(bundle, state) as model:
         say(f"4. Listening to {room}, which holds {', '.join(played)}. The model does not know the {NEW}.")
-        _listen(model, room, say)
+        tell_events(model, room, say)
         model.teach(NEW, sounds.write_dataset(folder / "new", [NEW], 5, rng))
         say(f"5. Taught the {NEW} from five clips, as a device would. Listening again.")
-        _listen(model, room, say)
+        tell_events(model, room, say)
     say(f"With a microphone: edgecil listen --model {bundle.path}")
-
-
-def _listen(model: Model, room: Path, say: Callable[[str], None]) -> None:
-    for event in model.listen(room):
-        say(f"   {event.start:4.1f} to {event.end:4.1f} s  {event.label} {event.score:.2f}")

@@ -92,6 +92,32 @@ def test_x86_without_vnni_gives_the_same_results(story):
     ]
 
 
+PRETRAINED_STORY = """
+import json, sys, edgecil
+models = [edgecil.load(model, sys.argv[3], engine=x) for model in (None, sys.argv[1]) for x in ("onnx", "tflite")]
+print(json.dumps([score for model in models for score in model.classify(sys.argv[2]).scores.values()]))
+"""
+
+
+def test_the_starter_and_yamnets_8_bit_kernels_are_right_on_other_processors(platforms, yamnet_bundle, tmp_path):
+    story = ["-c", PRETRAINED_STORY, yamnet_bundle, sounds.write_wav(tmp_path / "a.wav", clip("siren")), tmp_path]
+    arm = [
+        "qemu-aarch64-static",
+        "-cpu",
+        "cortex-a72",
+        "-L",
+        platforms / "cortex-a72",
+        platforms / "arm-python/bin/python3.11",
+    ]
+    path = os.pathsep.join(map(str, (ROOT, ROOT / "device", platforms / "arm-site-3.11")))
+    expected = pytest.approx(json.loads(subprocess.check_output([sys.executable, *story])), abs=0.03)
+    assert (
+        json.loads(subprocess.check_output(["qemu-x86_64-static", "-cpu", "Haswell", sys.executable, *story]))
+        == expected
+    )
+    assert json.loads(subprocess.check_output([*arm, *story], env=os.environ | {"PYTHONPATH": path})) == expected
+
+
 @pytest.mark.parametrize("which", ["bundle", "cnn14"])
 def test_tflite_runtime_2_14_gives_the_right_labels(platforms, request, which):
     folder = request.getfixturevalue(which)

@@ -31,15 +31,21 @@ def speech(shared):
 
 
 @pytest.mark.parametrize("engine", ["tflite", "onnx", None])
-def test_it_gives_the_stock_files_scores(shared, yamnet, yamnet_bundle, engine):
+def test_it_gives_the_stock_files_scores(shared, yamnet, yamnet_bundle, state, engine):
     stock, model = peers.stock_yamnet(shared), edgecil.load(yamnet_bundle if engine else yamnet, engine=engine)
-    same, errors = [], []
+    same, errors, taught = [], [], edgecil.load(model.source, state, engine=engine)
+    taught.teach("chime", clips("chime", 2))
     for found in find_clips(shared / "esc50")[::50]:
         samples = samples_of(found.path)[: 15_600 + 8 * 7_680]
         expected = np.mean([stock(samples[7_680 * x :][:15_600]) for x in range(9)], 0)
         scores = np.array(list(map(model.classify(samples).scores.get, model.source.tags)))
         same.append(scores.argmax() == expected.argmax())
         errors.append(np.abs(scores - expected).max())
+        if not len(same) % 10:
+            # With a taught class, the same patches come by way of the embedder.
+            assert list(map(taught.classify(samples[:-999]).scores.get, model.source.tags)) == pytest.approx(
+                list(map(model.classify(samples[:-999]).scores.get, model.source.tags)), abs=0.02
+            )
     assert len(model.labels) == 521 and np.mean(same) >= 0.9 and np.median(errors) < 0.04
 
 

@@ -84,6 +84,7 @@ def test_the_page_signs_in_relabels_and_keeps_its_settings(two_domains, page):
     with Served(*arguments, token="open sesame") as device:
         status = device.get("/api/status")
         assert (status["sources"]["pipe"]["chosen_domain"], status["taught"]) == ("cellar", {"kettle": 1})
+        assert [event["label"] for event in device.get("/api/events")] == ["siren"]
         device.request("/api/domain", {"domain": "base"}, "PUT")
         device.hear(sounds.scene(["knock", "alarm"], rng(), 9))
         assert device.next_json()["label"] == "alarm"

@@ -1,6 +1,7 @@
 """Updates by HTTP and through a real broker, to devices that are running."""
 
 import json
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -136,6 +137,27 @@ def test_a_device_takes_what_it_refused_once_it_is_paired(device, broker, signed
         assert "does not trust" in cli("push", signed(5), "--broker", broker.address, code=1).stderr
         edgecil.trust(edgecil.keygen(), tmp_path / "new")
         wait_until(lambda: model.revision == 5)
+
+
+def test_later_updates_wait_for_one_that_has_lost_a_piece_and_say_so(device, broker, signed):
+    edgecil.push(signed(5), broker=broker.address)
+    lose = [
+        "mosquitto_pub",
+        "-h",
+        "127.0.0.1",
+        "-p",
+        str(broker.port),
+        "-t",
+        "edgecil/groups/default/pieces/5/1",
+        "-r",
+        "-n",
+    ]
+    subprocess.run(lose, check=True)
+    with device(broker, "a") as model:
+        (outcome,) = edgecil.push(signed(6), broker=broker.address)
+        assert "waits for revision 5" in outcome.cause and "lacks a piece" in outcome.cause and model.revision == 0
+        edgecil.push(signed(5), broker=broker.address)
+        wait_until(lambda: model.revision == 6)
 
 
 def test_a_staged_rollout_goes_on_only_if_the_first_devices_stay_healthy(device, broker, signed):

@@ -1,5 +1,7 @@
 """The event log and the webhook."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
@@ -13,6 +15,7 @@ from edgecil_device.service.config import WebhookSettings
 from edgecil_device.service.outbox import Undeliverable
 
 WEBHOOK_SECONDS: Seconds = 10
+_TAIL_BYTES = 20_000
 _WORTH_ANOTHER_TRY = (408, 425, 429, 502, 503, 504)
 # A server that fails on one event every time must not keep the later ones from it.
 _TRIES_AFTER_SERVER_ERROR = 5
@@ -23,6 +26,14 @@ class EventLog:
 
     def __init__(self, path: Path, most_bytes: float) -> None:
         self._path, self._half = path, most_bytes / 2
+
+    def latest(self) -> Iterator[Notice]:
+        """From the end of the file, as far as that can be read."""
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(max(self._path.stat().st_size - _TAIL_BYTES, 0))
+            for line in file.read(_TAIL_BYTES).splitlines():
+                with suppress(msgspec.DecodeError, ValueError):
+                    yield msgspec.json.decode(line, type=Notice)
 
     def write(self, notice: Notice) -> None:
         line = msgspec.json.encode(notice) + b"\n"

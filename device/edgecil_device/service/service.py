@@ -66,6 +66,7 @@ class Service:
         log = EventLog(
             Path(config.log.file or runtime.database.path.with_name("events.jsonl")), config.log.megabytes * 1e6
         )
+        self.recent.extend(log.latest())
         self._after_keeping = [Outbox("log", log.write), *([Outbox("output", on_event)] if on_event else [])]
         self._after_keeping += [Outbox("webhook", Webhook(config.webhook).post)] if config.webhook else []
         self._keeper: Outbox[tuple[Notice, Heard]] = Outbox("state", partial(self._keep, EventKeeper()))

@@ -30,10 +30,12 @@ class Agent:
 
     def __init__(self, link: Link, installer: Installer, name: str, problem: Callable[[], str | None]) -> None:
         self._link, self._installer, self._name, self._problem = link, installer, name, problem
-        self._postings: dict[str, Posting] = {}
+        # Each with the connection that brought it. One that was withdrawn during a break does not come again.
+        self._postings: dict[str, tuple[Posting, int]] = {}
         self._answers: dict[str, str | None] = {}
-        # The sending that failed for a cause that may pass, and when to try it again. Later ones wait for it.
-        self._stuck: tuple[str, float] = "", 0
+        # Sendings that failed for a cause that may pass, or wait behind one that did; and when to try them again.
+        self._pending: set[str] = set()
+        self._retry_at = 0.0
         self._woken = threading.Event()
         self._reported: tuple[object, float] = None, -math.inf
         self._trusted: list[str] = []
@@ -53,7 +55,7 @@ class Agent:
         try:
             posting = msgspec.msgpack.decode(payload, type=Posting)
             if posting.offer.terms.kind != "status":
-                self._postings[topic] = posting
+                self._postings[topic] = posting, self._link.connections
         except (msgspec.DecodeError, ValueError, EdgecilError):
             self._postings.pop(topic, None)
         self._woken.set()
@@ -61,31 +63,35 @@ class Agent:
     def _take_updates(self) -> None:
         if (trusted := self._installer.trusted()) != self._trusted:
             self._trusted, self._answers = trusted, {}
-        if not self._due():
+        due = self._due()
+        if not due or (all(x.sending in self._answers for x in due) and time.monotonic() < self._retry_at):
             return
         # Offers that waited on the broker come in any order.
         self._link.catch_up()
-        for posting in self._due():
-            if posting.sending == self._stuck[0] and time.monotonic() < self._stuck[1]:
-                return
+        due, self._pending, obstacle = self._due(), set(), None
+        for posting in due:
+            terms = posting.offer.terms
             try:
+                # If a later one went first, the earlier one would be too old for good.
+                if obstacle:
+                    raise BrokerError(obstacle)
                 if self._installer.receive(posting.offer, partial(self._fetch, posting)):
-                    logger.info(
-                        "Carried out the %s of revision %d.", posting.offer.terms.kind, posting.offer.terms.revision
-                    )
+                    logger.info("Carried out the %s of revision %d.", terms.kind, terms.revision)
                 self._answers[posting.sending] = None
-                self._stuck = "", 0
             except EdgecilError as error:
-                logger.warning("Revision %d was refused. %s", posting.offer.terms.revision, error)
+                if self._answers.get(posting.sending) != str(error):
+                    logger.warning("Revision %d was refused. %s", terms.revision, error)
                 self._answers[posting.sending] = str(error)
                 if isinstance(error, BrokerError | StateError):
-                    self._stuck = posting.sending, time.monotonic() + RETRY_SECONDS
-                    return
+                    obstacle = obstacle or f"It waits for revision {terms.revision}. {error}"
+                    self._pending.add(posting.sending)
+                    self._retry_at = time.monotonic() + RETRY_SECONDS
 
     def _due(self) -> list[Posting]:
         """Rollbacks first, so that what they take back is never installed."""
-        ours = (x for x in list(self._postings.values()) if x.devices is None or self._name in x.devices)
-        due = (x for x in ours if x.sending not in self._answers or x.sending == self._stuck[0])
+        present = (x for x, connection in list(self._postings.values()) if connection == self._link.connections)
+        ours = (x for x in present if x.devices is None or self._name in x.devices)
+        due = (x for x in ours if x.sending not in self._answers or x.sending in self._pending)
         return sorted(due, key=lambda x: (x.offer.terms.kind != "rollback", x.offer.terms.revision))
 
     def _fetch(self, posting: Posting) -> bytes:
