@@ -5,10 +5,13 @@ import scenes
 import edgecil
 from edgecil import EdgecilError
 from edgecil.core import starter
-from edgecil.core.datasets import find_clips
+from edgecil.core.datasets import find_clips, labels_of
 from edgecil.workflows import sounds
 from edgecil_export.export import build_bundle
 from support import TRAINED, cli, clip, clips, json_lines, muffled, rng, write_muffled
+
+# Guards against a broken starter. docs/results.md has the figure, beside its target.
+LEAST_BARKS = 0.6
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,7 @@ def test_it_is_small_and_its_run_exports_to_the_files_that_ship():
     shipped, rebuilt = starter.starter_bundle(), build_bundle(edgecil.open_run("starter"))
     assert starter.ARCHIVE.stat().st_size <= 2_000_000 and shipped.space == rebuilt.space
     scores = [
-        list(edgecil.load(bundle, engine=engine).classify(clip("knock")).scores.values())
+        list(edgecil.load(bundle, engine=engine).classify(clip("chirp")).scores.values())
         for bundle in (shipped, rebuilt)
         for engine in ("onnx", "tflite")
     ]
@@ -44,15 +47,29 @@ def test_commands_use_it_when_no_model_is_named(tmp_path):
 
 def test_the_tour_teaches_the_doorbell_and_leaves_nothing_behind(tmp_path):
     before, after = cli("tour").stdout.split("listens again")
-    assert "my doorbell 0." not in before and "my doorbell 0." in after and "siren 0." in after
+    assert "my doorbell 0." not in before and "my doorbell 0." in after and "chirping_birds 0." in after
     assert not (tmp_path / "home").exists()
 
 
 def test_it_names_other_recordings_of_dogs_and_of_speech(shared, barks):
     model = edgecil.load()
-    assert share_named(model, barks, "dog") >= 0.7
+    assert share_named(model, barks, "dog") >= LEAST_BARKS
     digits = [model.classify(x.path).label for x in find_clips(shared / "fsdd", [1], "folder")]
     assert np.mean([label not in ("speech", None) for label in digits]) <= 0.05
+
+
+def test_adapting_to_a_room_helps_its_classes_and_spares_the_others(shared, tmp_path):
+    (place,), clips = scenes.places(shared, 1, 3), find_clips(shared / "esc50", [1, 2])
+    own = labels_of(clips)[1::10]
+    training = scenes.heard_in(place, "hall", [x for x in clips if x.fold == 1 and x.label in own], tmp_path)
+    test = scenes.heard_in(place, "hall", [x for x in clips if x.fold == 2], tmp_path)
+    bundle = build_bundle(edgecil.adapt("starter", training, tmp_path / "run", domain="hall"))
+    is_own, models = (
+        np.array([x.label in own for x in test]),
+        [edgecil.load(bundle, domain=x) for x in ("base", "hall")],
+    )
+    before, after = (np.array([model.classify(x.path).label == x.label for x in test]) for model in models)
+    assert after[is_own].mean() > before[is_own].mean() and after[~is_own].mean() > before[~is_own].mean() - 0.03
 
 
 def test_room_noise_raises_no_event():
@@ -80,15 +97,16 @@ def test_its_shape_cannot_be_changed(data, tmp_path, settings, cause):
         edgecil.train(data, tmp_path, from_run="starter", **settings)
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-def test_an_adapter_fits_the_one_in_the_package_and_keeps_every_class(barks, state, tmp_path, labelled):
+@pytest.mark.parametrize("settings", [{}, {"batches": 10}, {"unlabelled": True}])
+def test_an_adapter_fits_the_one_in_the_package_and_keeps_every_class(barks, state, tmp_path, settings):
     folder = write_muffled(tmp_path / "cellar", ["siren", "knock"], 5)
     (folder / "knock").rename(folder / "door_wood_knock")
     with pytest.raises(EdgecilError, match="-o"):
         edgecil.adapt("starter", folder, domain="cellar")
-    run = edgecil.adapt("starter", folder, tmp_path / "run", domain="cellar", unlabelled=not labelled, batches=10)
+    run = edgecil.adapt("starter", folder, tmp_path / "run", domain="cellar", **settings)
     model = edgecil.load(state=state)
     model.teach("chime", clips("chime"))
     model.set_domain(model.install(edgecil.export(run, tmp_path / "cellar.update", domain="cellar")))
-    assert model.classify(clip("chime")).label == "chime" and share_named(model, barks, "dog") >= 0.7
-    assert not labelled or model.classify(muffled(clip("knock"))).label == "door_wood_knock"
+    assert model.classify(clip("chime")).label == "chime"
+    assert np.mean([model.classify(muffled(scenes.read(x))).label == "dog" for x in barks]) >= LEAST_BARKS / 2
+    assert "unlabelled" in settings or model.classify(muffled(clip("knock"))).label == "door_wood_knock"

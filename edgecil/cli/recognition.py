@@ -1,5 +1,6 @@
 """Commands that run a model."""
 
+import logging
 import signal
 import sys
 from contextlib import suppress
@@ -165,6 +166,7 @@ def doctor(as_json: bool, **settings: Any) -> None:
 @click.command()
 def tour() -> None:
     """See the starter listen and learn, on synthesized sounds."""
+    logging.getLogger("edgecil").setLevel(logging.WARNING)
     edgecil.tour(click.echo)
 
 

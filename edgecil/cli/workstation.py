@@ -83,7 +83,7 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 @click.option("-o", "--out", metavar="DIR", help="[default: RUN itself]")
 @options.folds
 @click.option("--unlabelled", is_flag=True, help="Adapt only the statistics. Labels then only measure the result.")
-@click.option("--batches", type=int, help="[default: 200]")
+@click.option("--batches", type=int, help="[default: 200, or none for a pretrained model]")
 @click.option("--learning-rate", type=float, help="[default: 0.01]")
 @options.as_json
 def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) -> None:

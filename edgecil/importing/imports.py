@@ -57,6 +57,8 @@ def _to_run(published: Published, progress: bool) -> Run:
     rng, settings = np.random.default_rng(0), front_end.settings
     count = SOUNDS_IF_LARGE if graph.is_large else SOUNDS
     mels = [front_end.spectrogram(random_sound(rng, settings.sample_rate)) for _ in range(count)]
+    # Named before anything is measured, so that the same file has the same space on every machine.
+    space = space_of(weights, front_end)
     front_end = front_end.standardized_on(np.concatenate(mels), keep=settings.bands)
     augmenter, recordings = Augmenter(front_end, graph), [Recording(mel, front_end) for mel in mels]
     crops = [augmenter.view(x, rng.random(), rng)[-graph.call_frames :] for x in recordings[:CALIBRATION_VIEWS]]
@@ -68,7 +70,7 @@ def _to_run(published: Published, progress: bool) -> Run:
     )
     no_outputs = np.zeros((0, graph.learned_size), np.float32)
     weights = weights | {"classifier.weight": no_outputs, "classifier.bias": no_outputs[:, 0]}
-    run = Run(front_end, {BASE: Domain.bare(space_of(weights, front_end))}, {}, info, weights, {}, tagger=tagger)
+    run = Run(front_end, {BASE: Domain.bare(space)}, {}, info, weights, {}, tagger=tagger)
 
     bundle = build_bundle(run, formats=["tflite"])
     embedder = Embedder(front_end, engine_for(bundle).stream(bundle.domains[BASE]))

@@ -12,7 +12,7 @@ from edgecil.core import storage
 from edgecil.core.backbone import FloatStream
 from edgecil.core.corpus import Corpus
 from edgecil.core.datasets import Clip, Data, find_any_clips, labels_of, require_single_label, split_clips
-from edgecil.core.domain import MAX_DOMAINS, Domain, FeatureMap, clean_domain_name
+from edgecil.core.domain import BASE, MAX_DOMAINS, Domain, FeatureMap, clean_domain_name
 from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_range
 from edgecil.core.run import Run, Stage, space_of
@@ -21,7 +21,7 @@ from edgecil.core.units import PathLike
 from edgecil.training import team
 from edgecil.training.adil import ADIL, BN_STATISTICS, AdaptSettings, fit_domain, outputs_with
 from edgecil.training.batches import Batches
-from edgecil.training.domain_tables import blended, recentred, unshifted, with_room_tone
+from edgecil.training.domain_tables import beside, blended, recentred, with_room_tone
 from edgecil.training.first_stage import CALIBRATION_VIEWS, profile_of
 from edgecil.training.lessons import EmbeddedClips, measure
 from edgecil.training.readout import with_outputs
@@ -48,7 +48,7 @@ def adapt(
         if is_starter(run):
             raise EdgecilError("The starter itself cannot be changed.", "Name a folder for the adapted run with -o.")
         out = run
-    name, chosen, run = clean_domain_name(domain), AdaptSettings(**settings), open_run(run)
+    name, chosen, run = clean_domain_name(domain), AdaptSettings(**settings) if settings else None, open_run(run)
     clips = find_any_clips(data, folds)
     require_range("number of domains", len({*run.domains, name}), 1, MAX_DOMAINS)
     if unknown := sorted(set(labels_of(clips)) - set(run.labels)):
@@ -70,7 +70,7 @@ def adapt_on(
     corpus: Corpus,
     clips: Sequence[Clip],
     name: str,
-    settings: AdaptSettings,
+    settings: AdaptSettings | None,
     unlabelled: bool = False,
     progress: bool = False,
 ) -> Run:
@@ -80,10 +80,11 @@ def adapt_on(
     # With one class there is nothing to tell apart, and so nothing to train.
     plan = BN_STATISTICS if unlabelled or len(labels) < 2 else ADIL
     maps: tuple[FeatureMap, FeatureMap] | tuple[None, None] = None, None
-    if recipe.pretrained and plan is BN_STATISTICS:
+    # A pretrained backbone gains nothing from a few clips, so it trains only when it is asked to.
+    if recipe.pretrained and (plan is BN_STATISTICS or not settings):
         method, weights = "prototypes", run.weights
     else:
-        method = "bn-statistics" if plan is BN_STATISTICS else "adil"
+        method, settings = "bn-statistics" if plan is BN_STATISTICS else "adil", settings or AdaptSettings()
         weights = fit_domain(run, run.weights, batches, labels, plan, settings, progress)
         maps = fit_maps(run, weights, batches)
     embedder = Embedder(run.front_end, FloatStream(graph, weights), run.tagger)
@@ -97,9 +98,10 @@ def adapt_on(
         accuracy = measure(embedder, table, corpus, validation)
     else:
         embedded = EmbeddedClips(embedder, corpus, clips, recipe, progress)
-        # A pretrained model keeps all its classes, and gains the room's own prototypes beside them.
         start, finish = (
-            (known, unshifted) if recipe.pretrained else (embedded.first_table(), partial(blended, base=known))
+            (known, partial(beside, known=len(known.labels)))
+            if recipe.pretrained
+            else (embedded.first_table(), partial(blended, base=known))
         )
         accuracy = measure(embedder, finish(start.taught(embedded.lessons(training)))[0], corpus, validation)
         outputs = outputs_with(run, labels)
@@ -116,7 +118,7 @@ def adapt_on(
     stage = Stage(
         method,
         tuple(labels),
-        {} if plan is BN_STATISTICS else msgspec.structs.asdict(settings),
+        msgspec.structs.asdict(settings) if settings and method == "adil" else {},
         tuple(training),
         tuple(validation),
         accuracy,
@@ -124,8 +126,10 @@ def adapt_on(
         name,
         measure(run.embedder(), base_table, corpus, validation),
     )
-    calibration, _ = batches.mels(CALIBRATION_VIEWS, np.random.default_rng(recipe.seed))
-    return _with_domain(run, domain, stage, FloatStream(graph, weights).peaks(run.front_end, calibration))
+    # A pretrained model must go on hearing louder sounds than the room's few clips hold.
+    views, at_least = (CALIBRATION_VIEWS // 4, run.info.peaks[BASE]) if recipe.pretrained else (CALIBRATION_VIEWS, {})
+    calibration, _ = batches.mels(views, np.random.default_rng(recipe.seed))
+    return _with_domain(run, domain, stage, FloatStream(graph, weights).peaks(run.front_end, calibration, at_least))
 
 
 def _with_domain(run: Run, domain: Domain, stage: Stage, peaks: dict[str, float]) -> Run:

@@ -52,8 +52,25 @@ def recentred(table: PrototypeTable, embedder: Embedder, batches: Batches) -> tu
     return replace(table, means=table.means + shift * classes, centre=table.centre + shift), Room(shift, np.zeros(1))
 
 
-def unshifted(table: PrototypeTable) -> tuple[PrototypeTable, Room]:
-    return table, Room(np.zeros_like(table.centre), np.zeros(1))
+def beside(table: PrototypeTable, known: int) -> tuple[PrototypeTable, Room]:
+    """For a pretrained model, whose first `known` prototypes stay beside the room's own.
+
+    They are shifted as the room's classes are on average. Otherwise those would win every sound that is heard there.
+    """
+    first_of = {label: row for row, label in reversed(list(enumerate(table.labels[:known]))) if label is not None}
+    rows = [row for row in range(known, len(table.labels)) if table.labels[row] in first_of]
+    expected = table.means[[first_of[str(table.labels[row])] for row in rows]]
+    # One class alone cannot tell the room from its own few clips.
+    shift = (table.means[rows] - expected).sum(0) / (len(rows) + 1)
+    trust, means, credits = (
+        table.counts[rows] / (table.counts[rows] + BASE_EXAMPLES),
+        table.means.copy(),
+        table.credits.copy(),
+    )
+    means[rows] += (1 - trust[:, None]) * (expected + shift - means[rows])
+    credits[rows] *= trust**2
+    means[[row for row in range(known) if table.labels[row] is not None]] += shift
+    return replace(table, means=means, credits=credits), Room(shift, np.zeros(1))
 
 
 def with_room_tone(table: PrototypeTable, embedder: Embedder, corpus: Corpus) -> tuple[PrototypeTable, Room]:
@@ -65,4 +82,5 @@ def with_room_tone(table: PrototypeTable, embedder: Embedder, corpus: Corpus) ->
     embeddings, loudness = map(np.concatenate, zip(*windows, strict=True))
     quietest, loudest = np.quantile(loudness, [ROOM_TONE_SHARE, 0.99])
     tone = embeddings[loudness <= min(quietest, ROOM_TONE_LOUDNESS * loudest)]
-    return unshifted(table.taught([Lesson(None, tone.mean(0, keepdims=True))] if len(tone) else []))
+    lessons = [Lesson(None, tone.mean(0, keepdims=True))] if len(tone) else []
+    return table.taught(lessons), Room(np.zeros_like(table.centre), np.zeros(1))

@@ -9,19 +9,17 @@ from edgecil.core.units import Audio
 from edgecil.workflows import sounds
 from edgecil_device.model import Model, load
 
-PLAYED = ["knock", "chime", "siren"]
-
 
 def tour(say: Callable[[str], None] = print) -> None:
-    rng = np.random.default_rng(0)
-    room = sounds.scene(PLAYED, rng)
+    rng = np.random.default_rng(2)
+    room = sounds.scene(["chirp", "chime"], rng)
     with tempfile.TemporaryDirectory() as state, load(state=state) as model:
-        say(f"1. The starter knows {len(model.labels)} sounds. It listens to a synthesized {', '.join(PLAYED)}.")
+        say(f"1. The starter knows {len(model.labels)} sounds. It listens to synthesized birdsong, and then a chime.")
         tell_events(model, room, say)
         model.teach("my doorbell", [sounds.scene(["chime"], rng, 3, 0.5) for _ in range(5)])
         say("2. Taught 'my doorbell' from five other chimes, it listens again.")
         tell_events(model, room, say)
-    say("With a microphone: edgecil listen, and edgecil teach doorbell --record 5")
+    say("With a microphone: edgecil listen, and edgecil teach doorbell --record 3")
 
 
 def tell_events(model: Model, room: Audio, say: Callable[[str], None]) -> None:

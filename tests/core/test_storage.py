@@ -73,6 +73,10 @@ def test_what_a_release_stored_still_gives_its_scores(archive, tmp_path):
         "tflite": edgecil.load(tmp_path / "bundle", tmp_path / "state", engine="tflite"),
         "rebuilt": rebuilt,
     }
+    if (tmp_path / "paired").exists():
+        models |= {"starter": edgecil.load(state=tmp_path / "paired"), "tagger": edgecil.load(tmp_path / "tagger")}
+        models["updated"] = edgecil.load(tmp_path / "first-bundle", tmp_path / "paired")
+        assert models["updated"].revision == 20 and len(edgecil.trust(state=tmp_path / "paired")) == 1
     for expected in json.loads((tmp_path / "expected.json").read_text()):
         result = models[expected["model"]].classify(tmp_path / expected["file"])
         assert (result.domain, result.scores) == (expected["domain"], pytest.approx(expected["scores"], abs=0.02))
