@@ -117,6 +117,16 @@ def test_many_files_are_shared_among_the_cores_and_keep_their_order(model, data,
     assert [x.label for x in results] == [name for name in TRAINED for _ in range(12)]
 
 
+def test_a_long_lesson_is_shared_among_the_cores_and_one_bad_file_still_stops_it(bundle, data, tmp_path, monkeypatch):
+    models = [edgecil.load(bundle, tmp_path / str(cores)) for cores in (1, 3)]
+    for cores, model in zip((1, 3), models, strict=True):
+        monkeypatch.setattr(parallel, "cores", lambda cores=cores: cores)
+        model.teach("any", data)
+    with pytest.raises(AudioError, match="gone"):
+        model.teach("more", [data, tmp_path / "gone.wav"])
+    assert models[0].classify(clip("siren")) == model.classify(clip("siren")) and model.taught == {"any": 48}
+
+
 def test_a_long_file_shows_its_progress_in_memory_that_does_not_grow(bundle, tmp_path):
     peaks, minute = [], sounds.scene(["siren"] * 10, rng())
     report = "import atexit, runpy; atexit.register(lambda: print(open('/proc/self/status').read())); "

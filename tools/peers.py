@@ -126,6 +126,9 @@ def teach_files(data: str, paths: list[str]) -> None:
     """The usual way to add a class: the stock file's scores, and a logistic regression against stored ones."""
     from sklearn.linear_model import LogisticRegression
 
-    peer, stored = stock_yamnet(Path(data)), np.random.default_rng(0).random((400, 521))
+    peer, stored = (
+        stock_yamnet(Path(data)),
+        np.eye(10, 521)[np.arange(400) % 10] + 0.01 * np.random.default_rng(0).random((400, 521)),
+    )
     new = [np.mean([peer(window) for window in windows_of(path, 15_600, 7_680)], 0) for path in paths]
     LogisticRegression().fit(np.vstack((stored, new)), [*np.arange(400) % 10, *[10] * len(new)])

@@ -11,14 +11,11 @@ from edgecil.core.progress import track
 from edgecil.core.units import Audio
 from edgecil_device.classifier import Classification, Classifier
 
-# Each process has its own copy of a large backbone.
-MOST_PROCESSES_IF_LARGE = 4
-
 
 def classify_all(
     classifier: Classifier, paths: Iterable[Audio], progress: bool
 ) -> Iterator[Classification | AudioError]:
-    snapshot, parent = classifier.memory.current(), os.getpid()
+    snapshot = classifier.memory.current()
 
     def classify(own: Classifier, audio: Audio | AudioError) -> Classification | AudioError:
         try:
@@ -28,8 +25,7 @@ def classify_all(
             return error
 
     def make_job() -> Callable[[Audio | AudioError], Classification | AudioError]:
-        # An engine's threads do not survive a fork.
-        return partial(classify, classifier if os.getpid() == parent else classifier.on_one_thread())
+        return partial(classify, classifier.in_this_process())
 
     if isinstance(paths, Iterator):
         # It may never end, as when it yields files as they are recorded.
@@ -37,7 +33,7 @@ def classify_all(
         return
     items = list(_expanded(paths))
     fewest = 2 if len(items) < FEWEST_ITEMS and sum(map(is_long, items)) > 1 else FEWEST_ITEMS
-    results = map_on_cores(make_job, items, MOST_PROCESSES_IF_LARGE if classifier.graph.is_large else None, fewest)
+    results = map_on_cores(make_job, items, classifier.most_processes, fewest)
     yield from track(results, "classifying", progress and len(items) >= fewest, len(items))
 
 

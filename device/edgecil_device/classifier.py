@@ -26,6 +26,7 @@ from edgecil_device.snapshot import Snapshot
 
 # A file's domain is chosen from this much of its start, so that memory does not grow with its length.
 ROUTING_SECONDS: Seconds = 30
+MOST_PROCESSES_IF_LARGE = 4
 
 
 class Classification(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -49,13 +50,22 @@ class Classifier:
         self._engine = engine_for(model, engine, threads)
         # A domain's name or a rule. None follows the state.
         self.choice: str | None = None
+        self._process = os.getpid()
         self._tested: set[str] = set()
         self._per_thread = threading.local()
 
-    def on_one_thread(self) -> "Classifier":
+    def in_this_process(self) -> "Classifier":
+        """Itself, or after a fork a new one, since an engine's threads do not survive that."""
+        if os.getpid() == self._process:
+            return self
         twin = Classifier(self.model, self.memory, self.engine_name if isinstance(self.model, Bundle) else None, 1)
         twin.choice = self.choice
         return twin
+
+    @property
+    def most_processes(self) -> int | None:
+        """Each has its own copy of the backbone."""
+        return MOST_PROCESSES_IF_LARGE if self.graph.is_large else None
 
     def choose(self, choice: str | None) -> None:
         snapshot = self.memory.current()

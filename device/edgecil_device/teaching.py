@@ -1,8 +1,7 @@
 """Recordings to examples, and a check of how well those stand apart from the other classes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable
 
 import msgspec
 import numpy as np
@@ -14,6 +13,7 @@ from edgecil.core.errors import AudioError, EdgecilError
 from edgecil.core.examples import ExampleMaker
 from edgecil.core.frontend import FrontEnd, first_frames
 from edgecil.core.head import cosine_cutoffs
+from edgecil.core.parallel import map_on_cores
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Audio, Floats
 from edgecil_device.changes import Examples, Teach
@@ -52,14 +52,18 @@ def teach(
     choice: str | None = None,
 ) -> Taught:
     """With no label, it is background. One bad recording stops it, so that a lesson is never learned in part."""
-    recordings = _read(classifier.front_end, audio, rate)
-    if not (first := list(islice(recordings, _RECORDINGS_TO_ROUTE_BY))):
+    given, front_end = list(expand_folders(audio)), classifier.front_end
+    if not (first := [_read(front_end, x, rate) for x in given[:_RECORDINGS_TO_ROUTE_BY]]):
         raise EdgecilError("There is nothing to learn from.", "Give files, or record with --record.")
     snapshot = classifier.memory.current()
     domain = snapshot.domains[classifier.domain_for(snapshot, (recording.mel for recording in first), choice)[0]]
-    maker = ExampleMaker(classifier.embedder(domain))
-    make = maker.background_examples if label is None else maker.examples
-    embeddings = np.concatenate([make(recording) for recording in chain(first, recordings)])
+
+    def make_job() -> Callable[[int], Floats]:
+        maker = ExampleMaker(classifier.in_this_process().embedder(domain))
+        make = maker.background_examples if label is None else maker.examples
+        return lambda number: make(first[number] if number < len(first) else _read(front_end, given[number], rate))
+
+    embeddings = np.concatenate(list(map_on_cores(make_job, range(len(given)), classifier.most_processes)))
     return learn(classifier, Examples.of(label, label is None, domain.info.space, embeddings))
 
 
@@ -72,16 +76,12 @@ def learn(classifier: Classifier, examples: Examples) -> Taught:
     return Taught(examples.label, len(embeddings), _confusable_labels(table, examples.label, embeddings))
 
 
-def _read(front_end: FrontEnd, recordings: Audio | Iterable[Audio], rate: int | None) -> Iterator[Recording]:
-    for audio in expand_folders(recordings):
-        most = MAX_SECONDS / front_end.settings.frame_seconds
-        if (
-            _stated_seconds(audio) > 2 * MAX_SECONDS
-            or len(mel := first_frames(front_end.mel_chunks(audio, rate), most + 1)) > most
-        ):
-            raise AudioError(f"{describe(audio)} is longer than an hour, the limit for teaching.", "Cut it shorter.")
-        require_sound(mel, front_end, describe(audio))
-        yield Recording(mel, front_end)
+def _read(front_end: FrontEnd, audio: Audio, rate: int | None) -> Recording:
+    most, chunks = MAX_SECONDS / front_end.settings.frame_seconds, front_end.mel_chunks(audio, rate)
+    if _stated_seconds(audio) > 2 * MAX_SECONDS or len(mel := first_frames(chunks, most + 1)) > most:
+        raise AudioError(f"{describe(audio)} is longer than an hour, the limit for teaching.", "Cut it shorter.")
+    require_sound(mel, front_end, describe(audio))
+    return Recording(mel, front_end)
 
 
 def _stated_seconds(audio: Audio) -> float:

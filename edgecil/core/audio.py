@@ -22,6 +22,8 @@ _FLOAT32 = np.dtype(np.float32)
 CHUNK_SAMPLES = 1 << 17
 # A smaller offset makes no click that could be heard.
 _LEAST_OFFSET = 0.002
+# A channel is dead if it is 26 dB below the strongest. Some of its samples tell that.
+_DEAD_SHARE, _JUDGED_EVERY = 0.05, 7
 
 
 def find_audio(folder: Path) -> list[Path]:
@@ -98,8 +100,11 @@ def resample(chunks: Iterable[Floats], source_rate: int, rate: int) -> Iterator[
         yield rest
 
 
-def to_mono(samples: NDArray[Any]) -> Floats:
-    """[samples] or [samples, channels], as floats or as 16 or 32-bit PCM, to float32 with full scale at 1."""
+def to_mono(samples: NDArray[Any], live_only: bool = False) -> Floats:
+    """[samples] or [samples, channels], as floats or as 16 or 32-bit PCM, to float32 with full scale at 1.
+
+    With `live_only`, channels that are all but dead are left out of the mean. That needs seconds of audio to judge.
+    """
     if samples.ndim == 1 and samples.dtype is _FLOAT32:
         return samples
     if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32):
@@ -114,7 +119,11 @@ def to_mono(samples: NDArray[Any]) -> Floats:
         floats /= -float(np.iinfo(samples.dtype).min)
     if floats.ndim == 1:
         return floats
-    return np.dot(floats, np.full(floats.shape[1], 1 / floats.shape[1], np.float32))
+    live = np.ones(floats.shape[1], np.float32)
+    if live_only and len(live) > 1:
+        swings = np.array([np.ptp(channel) for channel in np.ascontiguousarray(floats[::_JUDGED_EVERY].T)])
+        live[swings < _DEAD_SHARE * swings.max()] = 0
+    return np.dot(floats, live / live.sum())
 
 
 def require_finite(samples: Floats, name: str) -> Floats:
@@ -139,4 +148,4 @@ def expand_folders(paths: Audio | Iterable[Audio]) -> Iterator[Audio]:
 def _split(samples: NDArray[Any], rate: int) -> Iterator[tuple[Floats, int]]:
     samples = np.atleast_1d(samples)
     for start in range(0, len(samples), CHUNK_SAMPLES):
-        yield to_mono(samples[start : start + CHUNK_SAMPLES]), rate
+        yield to_mono(samples[start : start + CHUNK_SAMPLES], live_only=True), rate

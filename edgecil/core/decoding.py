@@ -44,7 +44,9 @@ def decode(audio: PathLike | Excerpt) -> Iterator[tuple[Floats, int]]:
         position = round(((first.time or 0) - zero) * rate) if seeks else 0
         begin, stop = round(start * rate), end * rate
         for frame in _joined(chain([first], frames), stop - position):
-            samples = frame_to_mono(frame)[max(begin - position, 0) : round(min(stop - position, frame.samples))]
+            samples = frame_to_mono(frame, live_only=True)[
+                max(begin - position, 0) : round(min(stop - position, frame.samples))
+            ]
             position += frame.samples
             if len(samples):
                 yield samples, rate
@@ -56,7 +58,7 @@ def duration(path: PathLike) -> Seconds | None:
         return container.duration / av.time_base if container.duration else None
 
 
-def frame_to_mono(frame: av.AudioFrame) -> Floats:
+def frame_to_mono(frame: av.AudioFrame, live_only: bool = False) -> Floats:
     """FFmpeg's own downmix changes the level, and setting up its converter takes longer than decoding a short clip."""
     name, channels = frame.format.name, frame.layout.nb_channels
     planes: Any = frame.planes
@@ -67,7 +69,7 @@ def frame_to_mono(frame: av.AudioFrame) -> Floats:
         samples = np.frombuffer(planes[0], sample_type, frame.samples * channels).reshape(-1, channels)
     if sample_type in (np.uint8, np.int64):
         samples = samples / 128 - 1 if sample_type is np.uint8 else samples / 2**63
-    return to_mono(samples)
+    return to_mono(samples, live_only)
 
 
 @contextmanager
