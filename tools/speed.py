@@ -1,7 +1,10 @@
 """Measures the speed figures in docs/results.md, each beside its peer and its target. Linux only.
 
-python tools/speed.py [decision | pretrained | startup | teach | domains | cnn14]...
-                      [classifying | learning | workstation | scale | recovery | latency | endurance | fleet]...
+python tools/speed.py [NAME]...
+
+    streams   decision  pretrained  startup  teach  domains  cnn14
+    verbs     classifying  learning  workstation  scale  breadth
+    service   recovery  latency  endurance  fleet
 
 With no names it runs them all. It needs the public data, and what the tests need.
 """

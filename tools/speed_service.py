@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from timing import report, seconds
 
 import edgecil
 from edgecil.workflows import sounds
+from edgecil_device.updates.installer import Installer
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import parts
@@ -183,6 +185,14 @@ class ServiceBenchmarks:
 
 def _devices(numbers: list[int], bundle: str, folder: str, key: str, broker: str, orders: Connection) -> None:
     models = {number: edgecil.load(bundle, f"{folder}/{number}") for number in numbers}
+    turn, receive = threading.Lock(), Installer.receive
+
+    def in_turn(*arguments: Any) -> bool:
+        """Many installs at once in one process would spend most of their time in the kernel, on fresh memory."""
+        with turn:
+            return receive(*arguments)
+
+    Installer.receive = in_turn  # type: ignore[method-assign, assignment]
     with ExitStack() as staying, ExitStack() as leaving:
         for number, model in models.items():
             edgecil.trust(key, f"{folder}/{number}")

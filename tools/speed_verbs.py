@@ -23,6 +23,9 @@ from edgecil.core.audio import find_audio
 from edgecil.core.bundle import FORMATS
 from edgecil.core.datasets import clips_by_label, find_clips
 from edgecil.workflows import sounds
+from edgecil_device.changes import Examples
+from edgecil_device.taught_file import write_taught
+from edgecil_export.export import build_bundle
 
 _PEER = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import peers; "
 _ENGINE_FFT_AND_DECODING = re.compile(r"Invoke|run_with_iobinding|_raw_fft|av\.|_joined|resample_chunk|soxr/__init__")
@@ -146,7 +149,7 @@ class VerbBenchmarks:
                 )
 
     def scale(self) -> None:
-        """Ten times the audio, clips, classes or domains."""
+        """Ten times the audio, and ten times the clips."""
         hour = scenes.read(self._long)[: 10 * 60 * 16_000]
         times = []
         for hours in (1, 10):
@@ -166,6 +169,32 @@ class VerbBenchmarks:
         used = np.subtract(os.times(), before)
         report("  ten times the clips", times[1] / times[0], "x", at_most=10)
         report(f"  cores in use, of {os.cpu_count()}", (used[2] + used[3]) / used[4], "")
+
+    def breadth(self) -> None:
+        """Ten times the taught classes, and ten times the domains: loading the starter, and then one job."""
+        (model := edgecil.load(state=(state := self._new()))).teach("0", self._street[0])
+        (examples,), times = model.runtime.current().memory.current().knowledge.examples(), []
+        for count in (50, 500):
+            vectors = examples.array + np.random.default_rng(0).normal(0, 0.1, (count, 1, examples.array.shape[1]))
+            many = [Examples.of(str(number), False, examples.space, x) for number, x in enumerate(vectors)]
+            write_taught(taught := self._folder / "many.taught", many)
+            edgecil.load(state=(state := self._new())).load_taught(taught)
+            command = [EDGECIL, "teach", "new", *self._street[:5], "--state", f"{{copy}}{state}"]
+            job = partial(lambda state: edgecil.load(state=self._copy(state)).teach("new", self._street[:5]), state)
+            times.append(self._time(f"teach beside {count} classes", command, job)[1])
+        report("  ten times the classes", times[1] / times[0], "x", at_most=10)
+        run, times = edgecil.open_run("starter"), []
+        for count in (2, 20):
+            while len(run.domains) < count:
+                run = edgecil.adapt(run, self._street[len(run.domains)], domain=f"room {len(run.domains)}")
+            build_bundle(run).save(bundle := self._new())
+            command = [EDGECIL, "classify", "-m", bundle, *self._street[:30]]
+            times.append(
+                self._time(
+                    f"classify among {count} domains", command, partial(_classify, bundle, "tflite", self._street[:30])
+                )[1]
+            )
+        report("  ten times the domains", times[1] / times[0], "x", at_most=10)
 
     def _time(
         self,

@@ -1,4 +1,4 @@
-"""The starter's recipe. Distilling takes about half an hour on one core that has bfloat16 arithmetic.
+"""The starter's recipe. Distilling takes about 25 minutes on one core that has bfloat16 arithmetic.
 
 python tools/starter.py DATA FOLDER            writes edgecil/starter.zip
 python tools/starter.py DATA FOLDER fold       without ESC-50's fold 5, as a bundle in FOLDER, to measure
