@@ -1,5 +1,7 @@
 """The torch module of a graph, with the pooling and the linear classifier that it is trained through."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -29,7 +31,9 @@ class Network(nn.Module):
                 inputs * groups, outputs, (frames, bands), strides, (before, below), groups=groups, bias=False
             )
             self.norms[conv.name] = nn.BatchNorm2d(outputs, BATCH_NORM_EPSILON)
-        self.classifier = nn.Linear(graph.learned_size, classes)
+        # An imported network has no outputs of this kind yet, which torch would warn of.
+        with warnings.catch_warnings(action="ignore"):
+            self.classifier = nn.Linear(graph.learned_size, classes)
 
     @classmethod
     def of(cls, graph: Graph, front_end: FrontEnd, weights: Arrays) -> "Network":

@@ -58,7 +58,7 @@ def test_missing_portaudio_says_what_to_install(bundle, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("level", "hint"), [(0.01, ""), (0, "Unmute"), (5, "Lower its gain")])
 def test_doctor_judges_a_microphones_level(play, level, hint):
     play((level * np.sin(np.arange(320_000) / 9)).astype(np.float32))
-    _, _, check = json_lines("doctor", "-i", "pulse", code=1 if hint else 0)
+    *_, check = json_lines("doctor", "-i", "pulse", code=1 if hint else 0)
     assert check["passed"] == (not hint) and hint in check["hint"]
 
 

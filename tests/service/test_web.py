@@ -30,12 +30,12 @@ def page():
         yield browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
 
 
-def test_a_phone_teaches_a_sound_sees_it_and_stops_a_false_alarm(bundle, server, page):
+def test_a_phone_teaches_a_sound_sees_it_and_stops_a_false_alarm(server, page):
     server.hum()
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", errors.append)
-    with Served("-m", bundle, "-i", "pulse") as device:
+    with Served("-i", "pulse", "--threshold", 0.3) as device:
         page.goto(f"http://{device.host}/")
         expect(page.locator("#health")).to_have_text("Listening")
         page.get_by_label("Name of the sound").fill("<b>x</b> 犬")
@@ -45,14 +45,15 @@ def test_a_phone_teaches_a_sound_sees_it_and_stops_a_false_alarm(bundle, server,
             expect(page.locator("#message")).to_contain_text(f"({take} of 2)")
             server.play(sounds.synthesize("chime", rng(take)))
         expect(page.locator("#message")).to_contain_text("Learned <b>x</b> 犬 from 2")
-        server.play(np.concatenate((room(4), sounds.scene(["chime", "buzzer"], rng(7), 5, 0.5))))
-        expect(page.locator("#events strong").first).to_have_text("buzzer")
+        squeak, chime = sounds.synthesize("chirp", rng(2), 2), sounds.synthesize("chime", rng(7))
+        server.play(np.concatenate((room(4), chime, room(4), squeak)))
+        expect(page.locator("#events strong").first).to_have_text("chirping_birds")
         expect(page.locator("#events strong").nth(1)).to_have_text("<b>x</b> 犬")
         page.get_by_role("button", name="That was wrong").first.tap()
         expect(page.locator("#events li").first).to_contain_text("Marked as a false alarm")
-        server.play(sounds.scene(["chime", "buzzer", "knock"], rng(7), 4.5, 0.5)[4 * 16_000 :])
-        expect(page.locator("#events strong").first).to_have_text("knock")
-        assert page.locator("#events strong").all_inner_texts().count("buzzer") == 1
+        server.play(np.concatenate((squeak, room(4), chime)))
+        expect(page.locator("#events strong").first).to_have_text("<b>x</b> 犬")
+        assert page.locator("#events strong").all_inner_texts().count("chirping_birds") == 1
         assert page.evaluate("document.documentElement.scrollWidth") <= 390 and not page.locator("b").count()
         assert page.evaluate(
             "spectrogram.getContext('2d').getImageData(90, 0, 9, 32).data.some((x, i) => x && i % 4 < 3)"
