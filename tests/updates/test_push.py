@@ -96,10 +96,7 @@ def test_push_says_which_hosts_failed_and_why(bundle, signed, update, tmp_path):
         )
         assert "not signed" in cli("push", update, paired.host, code=1).stderr
         unsigned = open_update(update)
-        assert (
-            "not signed"
-            in paired.request("/api/update", unsigned.body, Edgecil_Offer=unsigned.offer.to_text())[1]["error"]
-        )
+        assert "not signed" in paired.request("/api/update", b"", Edgecil_Offer=unsigned.offer.to_text())[1]["error"]
         assert [x.get("/api/status")["revision"] for x in (paired, stranger)] == [5, 0]
 
 
