@@ -1,11 +1,14 @@
+import fcntl
 import os
+from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import hypothesis
 import pytest
 
 import edgecil
+from edgecil.core.bundle import open_bundle
 from edgecil.workflows import sounds
 from parts import Mosquitto, SoundServer
 from support import ROOT, TRAINED, need, rng, write_muffled
@@ -37,63 +40,88 @@ def work(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def data(work):
-    return sounds.write_dataset(work / "data", TRAINED, 12, rng())
+def made(work, tmp_path_factory):
+    """Makes a model once for all processes. With EDGECIL_TEST_MODELS, a Python that has no torch finds it there."""
+    own = tmp_path_factory.getbasetemp()
+    folder = Path(os.environ.get("EDGECIL_TEST_MODELS") or (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own))
+
+    def made(name, make):
+        with (folder / f"{name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (done := folder / f"{name}.done").exists():
+                make(folder / name)
+                done.touch()
+        return folder / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def run(work, data):
-    edgecil.train(data, work / "run")
-    return work / "run"
+def data(made):
+    return made("data", lambda out: sounds.write_dataset(out, TRAINED, 12, rng()))
 
 
 @pytest.fixture(scope="session")
-def bundle(work, run):
-    edgecil.export(run, work / "bundle")
-    return work / "bundle"
+def run(made, data):
+    return made("run", lambda out: edgecil.train(data, out))
 
 
 @pytest.fixture(scope="session")
-def cellar(work):
-    return write_muffled(work / "cellar", TRAINED, 10)
+def bundle(made, run):
+    return made("bundle", lambda out: edgecil.export(run, out))
 
 
 @pytest.fixture(scope="session")
-def adapted(work, run, cellar):
-    edgecil.adapt(run, cellar, work / "adapted", domain="cellar", batches=60)
-    return work / "adapted"
+def cellar(made):
+    return made("cellar", lambda out: write_muffled(out, TRAINED, 10))
 
 
 @pytest.fixture(scope="session")
-def two_domains(work, adapted):
-    edgecil.export(adapted, work / "two-domains")
-    return work / "two-domains"
+def adapted(made, run, cellar):
+    return made("adapted", lambda out: edgecil.adapt(run, cellar, out, domain="cellar", batches=60))
 
 
 @pytest.fixture(scope="session")
-def update(work, adapted):
-    edgecil.export(adapted, work / "cellar.update", domain="cellar")
-    return work / "cellar.update"
+def two_domains(made, adapted):
+    return made("two-domains", lambda out: edgecil.export(adapted, out))
 
 
 @pytest.fixture(scope="session")
-def cnn14(work, data, cellar):
+def update(made, adapted):
+    return made("cellar.update", lambda out: edgecil.export(adapted, out, domain="cellar"))
+
+
+@pytest.fixture(scope="session")
+def new_backbone(made, run, work):
+    """The bundle of `run`, after AFT has taught it chirps."""
+
+    def make(out):
+        chirps = sounds.write_dataset(work / "chirps", ["chirp"], 6, rng())
+        edgecil.export(edgecil.extend(run, chirps, work / "aft", method="aft", batches=30), out)
+
+    return open_bundle(made("aft-bundle", make))
+
+
+@pytest.fixture(scope="session")
+def cnn14(made, data, cellar):
     """A narrow one's bundle, with two domains."""
-    edgecil.train(data, work / "cnn14-run", backbone="cnn14", width=0.06, window=2, epochs=25, batch_size=8)
-    edgecil.export(edgecil.adapt(work / "cnn14-run", cellar, domain="cellar", batches=20), work / "cnn14")
-    return work / "cnn14"
+
+    def make(out):
+        run = out.with_name("cnn14-run")
+        edgecil.train(data, run, backbone="cnn14", width=0.06, window=2, epochs=25, batch_size=8)
+        edgecil.export(edgecil.adapt(run, cellar, domain="cellar", batches=20), out)
+
+    return made("cnn14", make)
 
 
 @pytest.fixture(scope="session")
-def yamnet(work, shared):
-    edgecil.import_model("yamnet", shared / "yamnet" / "yamnet.tflite", work / "yamnet")
-    return work / "yamnet"
+def yamnet(made, shared):
+    return made("yamnet", lambda out: edgecil.import_model("yamnet", shared / "yamnet" / "yamnet.tflite", out))
 
 
 @pytest.fixture(scope="session")
-def yamnet_bundle(work, yamnet, data):
-    edgecil.export(yamnet, work / "yamnet-bundle", data=data / "siren")
-    return work / "yamnet-bundle"
+def yamnet_bundle(made, yamnet, data):
+    return made("yamnet-bundle", lambda out: edgecil.export(yamnet, out, data=data / "siren"))
 
 
 @pytest.fixture

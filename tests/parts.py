@@ -1,12 +1,14 @@
 """Real parts for the tests to run against, all on this machine's loopback."""
 
 import contextlib
+import http.server
 import json
 import os
 import queue
 import re
 import shutil
 import socket
+import ssl
 import subprocess
 import tempfile
 import threading
@@ -74,7 +76,7 @@ class Server:
 class SoundServer(Server):
     """PulseAudio, whose microphone hears what is played."""
 
-    def __init__(self):
+    def __init__(self, channels=1):
         need(shutil.which("pulseaudio") and shutil.which("paplay"), "PulseAudio is not installed")
         # A socket's path must be short.
         self.folder, self._players = tempfile.mkdtemp(), []
@@ -86,7 +88,7 @@ class SoundServer(Server):
         self.command = [
             *("pulseaudio", "-n", "--daemonize=no", "--exit-idle-time=-1", "--use-pid-file=no", "--disable-shm"),
             *("-L", f"module-native-protocol-unix socket={self.folder}/s"),
-            *("-L", "module-null-sink sink_name=mic rate=48000 channels=1 norewinds=1"),
+            *("-L", f"module-null-sink sink_name=mic rate=48000 channels={channels} norewinds=1"),
         ]
 
     def answers(self):
@@ -97,7 +99,7 @@ class SoundServer(Server):
         path = sounds.write_wav(
             Path(self.folder, f"{time.monotonic_ns()}.wav"), soxr.resample(samples, 16_000, 48_000), 48_000
         )
-        self._players.append(subprocess.Popen(["paplay", "-d", "mic", path], stderr=subprocess.DEVNULL))
+        self._players.append(subprocess.Popen(["paplay", "-d", "mic", "--no-remap", path], stderr=subprocess.DEVNULL))
         return self._players[-1]
 
     def hum(self):
@@ -128,7 +130,7 @@ class Subscriber:
     """Keeps the last message of every topic, and queues the events."""
 
     def __init__(self, port, prepare=lambda client: None):
-        self.last, self.events, subscribed = {}, queue.Queue(), threading.Event()
+        self.last, self.all, self.events, subscribed = {}, [], queue.Queue(), threading.Event()
         client = self._client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
         prepare(client)
         client.on_connect = lambda *_: client.subscribe([("homeassistant/#", 0), ("edgecil/devices/#", 0)])
@@ -139,6 +141,7 @@ class Subscriber:
 
     def _keep(self, _, __, message):
         self.last[message.topic] = message.payload.decode()
+        self.all.append((message.topic, message.payload.decode()))
         if message.topic.endswith("/events"):
             self.events.put(json.loads(message.payload) | {"received": time.perf_counter()})
 
@@ -153,7 +156,7 @@ class Subscriber:
 class Camera(Server):
     """MediaMTX, fed `samples` over and over in real time, as AAC. Watching it takes a password."""
 
-    def __init__(self, samples):
+    def __init__(self, samples, certificate=None):
         need(platforms := os.environ.get("EDGECIL_PLATFORMS"), "EDGECIL_PLATFORMS does not name a prepared folder")
         self.folder, self.port, self._samples = tempfile.mkdtemp(), free_port(), samples
         self.command = [f"{platforms}/camera/bin/mediamtx", "camera.yml"]
@@ -166,6 +169,11 @@ class Camera(Server):
             ],
             "paths": {"door": {}},
         }
+        if certificate:
+            port, (file, key) = free_port(), map(str, certificate)
+            settings |= {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{port}"}
+            settings |= {"rtspServerCert": file, "rtspServerKey": key}
+            self.secure_address = f"rtsps://admin:hunter2@127.0.0.1:{port}/door"
         Path(self.folder, "camera.yml").write_text(json.dumps(settings))
 
     def start(self):
@@ -189,6 +197,55 @@ class Camera(Server):
                     time.sleep(max(started + sent / 16_000 - time.monotonic(), 0))
         except (av.FFmpegError, OSError):
             return
+
+
+@contextlib.contextmanager
+def web_server(answer, certificate=None):
+    """Calls `answer` with each request's handler, and gives the host and port."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            with contextlib.suppress(OSError):
+                answer(self)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def openssl(*arguments):
+    subprocess.run(["openssl", *map(str, arguments)], check=True, capture_output=True)
+
+
+def self_signed(path, *extensions):
+    """As a camera makes its own. Returns the certificate and its key."""
+    added = [word for extension in extensions for word in ("-addext", extension)]
+    openssl(
+        "req", "-x509", "-nodes", "-subj", "/CN=IPCamera", *added, "-out", path, "-keyout", path.with_suffix(".key")
+    )
+    return path, path.with_suffix(".key")
+
+
+def home_made_authority(folder):
+    """As `man mosquitto-tls` says. Returns its certificate, and a certificate and key that it signed for localhost."""
+    authority, certificate, key, request = (folder / x for x in ("ca.crt", "server.crt", "server.key", "server.csr"))
+    files = "-keyout", folder / "ca.key", "-out", authority
+    openssl("req", "-new", "-x509", "-days", 9, "-extensions", "v3_ca", "-nodes", "-subj", "/CN=home", *files)
+    openssl("req", "-new", "-nodes", "-subj", "/CN=localhost", "-keyout", key, "-out", request)
+    signer = "-CA", authority, "-CAkey", folder / "ca.key", "-CAcreateserial"
+    openssl("x509", "-req", "-in", request, *signer, "-out", certificate, "-days", 9)
+    return authority, (certificate, key)
 
 
 def room(seconds):

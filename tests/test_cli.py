@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -6,10 +8,12 @@ import zipfile
 
 import pytest
 
+import edgecil
 from edgecil.workflows import sounds
 from support import ROOT, TRAINED, cli, clip, json_lines, need
 
 
+@pytest.mark.training
 def test_the_demo_shows_the_whole_path(tmp_path):
     before, after = cli("demo", cwd=tmp_path).stdout.split("Listening again")
     heard = [[line.split()[4] for line in text.splitlines() if " s  " in line] for text in (before, after)]
@@ -30,6 +34,7 @@ def test_classify_keeps_the_order_and_the_contract_and_names_a_bad_file(bundle, 
 
 
 @pytest.mark.parametrize("which", ["run", "bundle"])
+@pytest.mark.training
 def test_evaluate_counts_mistakes_and_draws_them(request, which, data, tmp_path):
     copy = shutil.copytree(data, tmp_path / "data")
     (copy / "knock" / "knock0.wav").rename(copy / "alarm" / "knock0.wav")
@@ -82,6 +87,7 @@ except edgecil.EdgecilError as error:
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.training
 def test_the_plain_install_works_outside_the_checkout_with_no_torch(bundle, tmp_path, source):
     need((ROOT / ".git").exists(), "this is not a git checkout")
     pip, flags = [sys.executable, "-m", "pip"], ["-q", "--no-deps", "--no-build-isolation"]
@@ -101,3 +107,50 @@ def test_the_plain_install_works_outside_the_checkout_with_no_torch(bundle, tmp_
         [sys.executable, "-c", WITHOUT_TRAINING, *arguments], cwd=tmp_path / "site", text=True
     )
     assert printed.startswith("chime\n") and "train extra" in printed
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("listen", "-i", "a.wav", "-i", "b.wav"),
+        ("teach", "x", "--record", 1, "-i", "a.wav", "--input", "b.wav"),
+        ("export", "run", "-o", "x", "--domain", "a", "--domain", "b"),
+        ("inspect", "a", "-m", "b"),
+    ],
+)
+def test_a_second_value_is_never_dropped_in_silence(arguments):
+    assert re.search("takes one value|Keep one", cli(*arguments, code=2).stderr)
+
+
+def test_a_terminal_that_lacks_a_labels_characters_shows_their_codes(model, bundle, state, tmp_path):
+    model.rename("siren", "犬")
+    path = sounds.write_wav(tmp_path / "犬.wav", clip("siren"))
+    own, latin = ("-m", bundle, "--state", state), os.environ | {"PYTHONIOENCODING": "latin-1"}
+    for command in (("classify", path), ("listen", "-i", path), ("events",), ("inspect",), ("undo",)):
+        assert "\\u72ac" in cli(*command, *own, env=latin).stdout
+    assert "--folds" in cli("evaluate", "--help", env=latin).stdout
+
+
+@pytest.mark.training
+def test_no_command_writes_over_a_file_of_another_kind(model, bundle, state, adapted, data, tmp_path):
+    model.teach("chime", clip("chime"))
+    own, recording = ("-m", bundle, "--state", state), sounds.write_wav(tmp_path / "rec.wav", clip("siren"))
+    for name in ("dev.toml", "photo.png", "bundle.json", "results.json"):
+        (tmp_path / name).write_text("# mine")
+    before = {path: path.read_bytes() for path in [*tmp_path.glob("*.*"), *state.iterdir()]}
+    for command in (
+        ("unit", "dev.toml", "-o", "dev.toml"),
+        ("save", *own, "-o", recording),
+        ("save", *own, "-o", state / "state.sqlite"),
+        ("export", adapted, "--domain", "cellar", "-o", recording),
+        ("export", adapted, "-o", "."),
+        ("evaluate", data, *own, "--picture", "photo.png"),
+        ("compare-classes", data, "-o", "."),
+    ):
+        assert "not what this command writes" in cli(*command, code=1, cwd=tmp_path).stderr
+    assert before == {path: path.read_bytes() for path in [*tmp_path.glob("*.*"), *state.iterdir()]}
+    for _ in range(2):
+        edgecil.unit(None, tmp_path / "edgecil.service")
+        model.save_taught(tmp_path / "chime.taught")
+        for kind in ("png", "svg", "pdf"):
+            edgecil.draw_confusion(model.evaluate(data), tmp_path / f"confusion.{kind}")

@@ -61,6 +61,7 @@ def test_the_same_sound_gives_the_same_label_however_it_is_stored(shared, tmp_pa
     assert {x.file: x.label for x in edgecil.load().classify_all(files) if x.label != label} == {}
 
 
+@pytest.mark.training
 def test_an_untidy_folder_trains(tmp_path):
     layout = {"Sirène  forte/2026/été": ("siren", 30), "knock": ("knock", 3), "only one": ("buzzer", 1)}
     for folder, (name, count) in layout.items():
@@ -88,7 +89,7 @@ def test_the_published_tables_are_read_as_files_too(shared):
 
 def test_a_table_may_have_a_title_other_column_names_and_windows_paths(tmp_path):
     (tmp_path / "t.csv").write_text("sep=;\nMy sounds, May\n\nFile Name;Class;Start;End\nday\\a.wav;dog;1,5;0:02\n")
-    assert [(x.audio, x.label) for x in find_clips(tmp_path / "t.csv")] == [
+    assert [((x.path, *x.span), x.label) for x in find_clips(tmp_path / "t.csv")] == [
         ((str(tmp_path / "day/a.wav"), 1.5, 2), "dog")
     ]
 
@@ -140,3 +141,20 @@ def test_a_long_file_shows_its_progress_in_memory_that_does_not_grow(bundle, tmp
         assert "siren" in printed and b"classifying:" in os.read(terminal, 999)
         peaks.append(int(printed.partition("VmHWM:")[2].split()[0]))
     assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_a_label_that_is_spelled_in_two_ways_is_one_class(tmp_path, caplog):
+    (tmp_path / "t.csv").write_text("file,label\na.wav,Zero\nb.wav,zero\nc.wav,zero\nd.wav,one two\ne.wav,one_two\n")
+    assert [x.label for x in find_clips(tmp_path / "t.csv")] == ["zero"] * 3 + ["one two"] * 2
+    assert "'Zero' is taken to mean 'zero'" in caplog.text
+
+
+def test_a_label_is_spelled_as_the_model_spells_it(model, yamnet_bundle, tmp_path, caplog):
+    path = sounds.write_wav(tmp_path / "data/SIREN/a.wav", clip("siren"))
+    assert model.evaluate(tmp_path / "data").classes[0].label == model.teach("Siren", path).label == "siren"
+    assert model.labels == TRAINED
+    with pytest.raises(edgecil.EdgecilError, match="'siren' is a label already"):
+        model.rename("knock", "Siren")
+    model.rename("siren", "Siren")
+    assert edgecil.load(yamnet_bundle).teach("siren", path).label == "siren"
+    assert "'siren' is a new class, beside the built-in 'Siren'" in caplog.text

@@ -1,10 +1,10 @@
 """Classifies many files, on every core."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from edgecil.core.audio import expand_folders, is_long
+from edgecil.core.audio import expand_folders, listed, long_file, on_channel
+from edgecil.core.channels import require_channel
 from edgecil.core.errors import AudioError
 from edgecil.core.parallel import FEWEST_ITEMS, map_on_cores
 from edgecil.core.progress import track
@@ -13,14 +13,17 @@ from edgecil_device.classifier import Classification, Classifier
 
 
 def classify_all(
-    classifier: Classifier, paths: Iterable[Audio], progress: bool
+    classifier: Classifier, paths: Iterable[Audio], progress: bool, channel: int | None = None
 ) -> Iterator[Classification | AudioError]:
+    require_channel(channel)
     snapshot = classifier.memory.current()
 
     def classify(own: Classifier, audio: Audio | AudioError) -> Classification | AudioError:
         try:
-            shown = progress and own is classifier and is_long(audio)
-            return audio if isinstance(audio, AudioError) else own.classify(audio, None, snapshot, shown)
+            shown = progress and own is classifier
+            if isinstance(audio, AudioError):
+                return audio
+            return own.classify(on_channel(audio, channel), None, snapshot, shown)
         except AudioError as error:
             return error
 
@@ -32,13 +35,13 @@ def classify_all(
         yield from map(make_job(), _expanded(paths))
         return
     items = list(_expanded(paths))
-    fewest = 2 if len(items) < FEWEST_ITEMS and sum(map(is_long, items)) > 1 else FEWEST_ITEMS
+    fewest = 2 if len(items) < FEWEST_ITEMS and sum(1 for item in items if long_file(item)) > 1 else FEWEST_ITEMS
     results = map_on_cores(make_job, items, classifier.most_processes, fewest)
     yield from track(results, "classifying", progress and len(items) >= fewest, len(items))
 
 
 def _expanded(paths: Iterable[Audio]) -> Iterator[Audio | AudioError]:
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for path in listed(paths):
         try:
             yield from expand_folders(path)
         except AudioError as error:

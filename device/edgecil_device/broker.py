@@ -1,12 +1,13 @@
 """A connection to an MQTT broker, which comes back by itself. Devices and `push` share it."""
 
+import queue
 import re
 import socket
-import ssl
 import sys
 import threading
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +16,9 @@ from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
 from edgecil.core.errors import EdgecilError
+from edgecil.core.redaction import host_of
 from edgecil.core.units import Seconds
+from edgecil_device.tls import describe_failure, tls_context
 
 ANSWER_SECONDS: Seconds = 10
 _KEEPALIVE_SECONDS = 10
@@ -67,16 +70,19 @@ class Topics:
 
 
 class Link:
-    """With a `device`'s name, the broker tells others when that goes away."""
+    """With a `device`'s name, the broker tells others when that goes away.
 
-    def __init__(self, settings: BrokerSettings, device: str | None = None) -> None:
-        address = urlsplit(settings.broker if "://" in settings.broker else f"//{settings.broker}")
-        scheme = address.scheme or ("mqtts" if settings.ca_file else "mqtt")
+    `identity` is the same at each start of one service, and differs between any two.
+    """
+
+    def __init__(self, settings: BrokerSettings, device: str | None = None, identity: str | None = None) -> None:
         try:
+            address = urlsplit(settings.broker if "://" in settings.broker else f"//{settings.broker}")
+            scheme = address.scheme or ("mqtts" if settings.ca_file else "mqtt")
             self._address = address.hostname or "", address.port or _PORTS[scheme]
         except (KeyError, ValueError):
             self._address = "", 0
-        if not self._address[0]:
+        if not self._address[0] or not host_of(settings.broker):
             raise EdgecilError("The broker's address cannot be read.", "Write HOST, HOST:PORT or mqtts://HOST:PORT.")
         self.name, self.topics = "the broker at {}:{}".format(*self._address), Topics(settings)
         self.connected, self.connections = threading.Event(), 0
@@ -85,8 +91,10 @@ class Link:
         self._settled, self._closed = threading.Event(), False
         self._subscriptions: list[str] = []
         self._will = self.topics.availability(device) if device else None
+        # Under its old id, a device that starts again ends its old connection, whose will would else come late.
         # Two clients with one id would evict each other for ever.
-        self._id = f"edgecil{uuid.uuid4().hex[:16]}"
+        self._id = f"edgecil{(identity or uuid.uuid4().hex)[:16]}"
+        self._acknowledgements: queue.SimpleQueue[tuple[int, Any]] | None = None
         self._marks: dict[bytes, threading.Event] = {}
         self._fetching = threading.Lock()
         self._fetched: dict[str, bytes] = {}
@@ -97,20 +105,19 @@ class Link:
             self._on_failure,
         )
         client.on_message = lambda _, __, message: self._fetched.update({message.topic: bytes(message.payload)})
+        client.on_publish, client.on_subscribe = self._on_acknowledgement, self._on_subscription
         client.reconnect_delay_set(1, 2)
         client.connect_timeout = 3
         if username := settings.username or unquote(address.username or ""):
             client.username_pw_set(username, settings.password or unquote(address.password or "") or None)
         if scheme == "mqtts" or settings.ca_file:
-            try:
-                client.tls_set_context(ssl.create_default_context(cafile=settings.ca_file))
-            except OSError as error:
-                raise EdgecilError(f"Cannot read {settings.ca_file}: {error.strerror}.", "Give a PEM file.") from error
-        if self._will:
-            client.will_set(self._will, OFFLINE, 1, retain=True)
+            client.tls_set_context(tls_context(settings.ca_file))
         self.watch(
             f"{self.topics.prefix}/marks/{self._id}", lambda _, mark: self._marks.get(mark, threading.Event()).set()
         )
+        if self._will:
+            client.will_set(self._will, OFFLINE, 1, retain=True)
+            self.watch(self._will, self._on_availability)
 
     def __enter__(self) -> Self:
         self._client.connect_async(*self._address, _KEEPALIVE_SECONDS)
@@ -142,13 +149,23 @@ class Link:
         self._client.publish(topic, payload, 0, retain)
 
     def deliver(self, topic: str, payload: bytes) -> None:
-        """Returns when the broker has it, however long that takes. paho sends it again after a break."""
+        """Returns when the broker has accepted it, however long that takes. One thread at a time may call it."""
         while not (self.connected.wait(0.2) or self._closed):
             pass
-        message = self._client.publish(topic, payload, 1)
-        # If the connection broke just now, it waits in paho's own queue.
-        while message.rc == mqtt.MQTT_ERR_SUCCESS and not (message.is_published() or self._closed):
-            message.wait_for_publish(0.02)
+        self._acknowledgements = acknowledgements = queue.SimpleQueue[tuple[int, Any]]()
+        try:
+            # After a break, paho sends it again.
+            sent = None if self._closed else self._client.publish(topic, payload, 1).mid
+            while not self._closed:
+                with suppress(queue.Empty):
+                    number, reason = acknowledgements.get(timeout=0.2)
+                    if number == sent and reason.is_failure:
+                        raise PermissionError(f"{self.name.capitalize()} refuses them: {reason}.")
+                    if number == sent:
+                        return
+        finally:
+            self._acknowledgements = None
+        raise ConnectionAbortedError("The service is stopping.")
 
     def catch_up(self) -> None:
         """Returns when all that was sent has reached the broker, and all that the broker sent has been handled."""
@@ -180,9 +197,24 @@ class Link:
             self.largest_packet = getattr(properties, "MaximumPacketSize", self.largest_packet)
             for pattern in self._subscriptions:
                 client.subscribe(pattern)
+            if self._will:
+                self.publish(self._will, ONLINE, retain=True)
             self.problem, self.connections = None, self.connections + 1
             self.connected.set()
         self._settled.set()
+
+    def _on_availability(self, topic: str, payload: bytes) -> None:
+        """The will of a connection under another id may still come, as after a change of settings."""
+        if payload == OFFLINE and not self._closed:
+            self.publish(topic, ONLINE, retain=True)
+
+    def _on_acknowledgement(self, _: Any, __: Any, number: int, reason: Any, ___: Any) -> None:
+        if acknowledgements := self._acknowledgements:
+            acknowledgements.put((number, reason))
+
+    def _on_subscription(self, _: Any, __: Any, ___: int, reasons: list[Any], ____: Any) -> None:
+        if refusals := [reason for reason in reasons if reason.is_failure]:
+            self.problem = f"{self.name.capitalize()} refuses a subscription: {refusals[0]}."
 
     def _on_loss(self, *_: object) -> None:
         self.connected.clear()
@@ -190,6 +222,5 @@ class Link:
 
     def _on_failure(self, *_: object) -> None:
         # paho calls this while it handles the error, and does not pass that on.
-        error = sys.exc_info()[1]
-        self.problem = f"Cannot reach {self.name}: {getattr(error, 'strerror', None) or error}."
+        self.problem = f"Cannot reach {self.name}: {describe_failure(sys.exc_info()[1])}."
         self._settled.set()

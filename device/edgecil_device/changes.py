@@ -30,15 +30,19 @@ class Examples(msgspec.Struct, frozen=True):
         return np.frombuffer(b"".join(self.embeddings), "<f4").reshape(len(self.embeddings), -1)
 
 
-class Teach(msgspec.Struct, frozen=True, tag="teach"):
+class Teach(msgspec.Struct, frozen=True, tag="teach", omit_defaults=True):
     examples: tuple[Examples, ...]
+    # Of a correction: it replaces any earlier one of the same event.
+    is_correction: bool = False
 
     def __str__(self) -> str:
         return "teaching " + ", ".join(dict.fromkeys(_name_of(examples.label) for examples in self.examples))
 
 
-class Forget(msgspec.Struct, frozen=True, tag="forget"):
+class Forget(msgspec.Struct, frozen=True, tag="forget", omit_defaults=True):
     label: str | None
+    # It was aimed at what was taught. It spares the built-in class even once that lesson has been rolled back.
+    only_taught: bool = False
 
     def __str__(self) -> str:
         return f"forgetting {_name_of(self.label)}"
@@ -117,6 +121,8 @@ class Knowledge:
     def apply(self, change: Change) -> None:
         if isinstance(change, Teach):
             for examples in change.examples:
+                if change.is_correction:
+                    self._withdraw(examples)
                 if examples.space in self._spaces:
                     self._taught[examples.label][examples.apart, examples.space].update(examples.embeddings)
                 else:
@@ -127,9 +133,19 @@ class Knowledge:
             for key, embeddings in removed.items():
                 self._taught[change.new_label][key] |= embeddings
             self._relabel(change.label, change.new_label)
-        elif not removed:
+        elif not removed and not change.only_taught:
             # A built-in class becomes background. Without its prototype, its sounds would go to its neighbour.
             self._relabel(change.label, None)
+
+    def _withdraw(self, corrected: Examples) -> None:
+        key = True, corrected.space
+        for label, groups in list(self._taught.items()):
+            if key in groups:
+                groups[key].difference_update(corrected.embeddings)
+                if not groups[key]:
+                    del groups[key]
+                if not groups:
+                    del self._taught[label]
 
     def _relabel(self, old: str | None, new: str | None) -> None:
         self._names = {built_in: new if name == old else name for built_in, name in self._names.items()}

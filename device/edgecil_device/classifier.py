@@ -8,7 +8,7 @@ from itertools import chain
 import msgspec
 import numpy as np
 
-from edgecil.core.audio import describe
+from edgecil.core.audio import describe, long_file
 from edgecil.core.bundle import Bundle
 from edgecil.core.domain import AUTO, ENTROPY, Domain
 from edgecil.core.embedding import Embedder
@@ -102,11 +102,11 @@ class Classifier:
 
         def mel_chunks() -> Iterable[Floats]:
             chunks = self.front_end.mel_chunks(audio, rate, self.graph.stride)
-            if not (progress and isinstance(audio, str | os.PathLike)):
+            if not (progress and (path := long_file(audio))):
                 return chunks
             from edgecil.core.decoding import duration
 
-            return track_seconds(chunks, lambda mel: len(mel) * self.front_end.settings.frame_seconds, duration(audio))
+            return track_seconds(chunks, lambda mel: len(mel) * self.front_end.settings.frame_seconds, duration(path))
 
         if self.wanted(snapshot) == ENTROPY:
             tried = {name: self._scores(snapshot, name, mel_chunks()) for name in snapshot.domains}

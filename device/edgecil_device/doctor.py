@@ -17,7 +17,9 @@ from edgecil.core.starter import NAME, open_model
 from edgecil.core.units import Floats, PathLike
 from edgecil_device.bench import bench
 from edgecil_device.engine import ENGINES, is_installed
-from edgecil_device.sources import list_microphones, open_source
+from edgecil_device.sources.microphone import list_microphones
+from edgecil_device.sources.opening import kind_of, open_source
+from edgecil_device.sources.source import SourceOptions
 
 _RATE, _SAMPLES = 16_000, 12_000
 DEAD_DB = -90
@@ -40,11 +42,19 @@ class Check(msgspec.Struct, frozen=True):
     hint: str = ""
 
 
-def doctor(model: PathLike | None = None, state: PathLike | None = None, input: str | None = None) -> Iterator[Check]:
+def doctor(
+    model: PathLike | None = None,
+    state: PathLike | None = None,
+    input: str | None = None,
+    *,
+    channel: int | None = None,
+    ca_file: str | None = None,
+) -> Iterator[Check]:
     """Tries every microphone, or only `input`."""
+    options = SourceOptions(channel=channel, ca_file=ca_file)
     yield _system()
     yield from _model(NAME if model is None else model, state)
-    yield from _microphones(input)
+    yield from _microphones(input, options)
 
 
 def _system() -> Check:
@@ -90,12 +100,12 @@ def _engine(name: str, model: PathLike, state: PathLike | None) -> Check:
     return Check(name, True, "It passes its self-test.")
 
 
-def _microphones(input: str | None) -> list[Check]:
+def _microphones(input: str | None, options: SourceOptions) -> list[Check]:
     try:
         names = [input] if input else list_microphones()
     except EdgecilError as error:
         return [Check("microphone", False, error.message, error.hint)]
-    checks = [_microphone(name) for name in names]
+    checks = [_microphone(name, options, is_listed=not input) for name in names]
     # Machines list inputs that nobody uses. One good microphone is enough.
     return (
         [msgspec.structs.replace(x, passed=x.passed or None) for x in checks]
@@ -104,10 +114,12 @@ def _microphones(input: str | None) -> list[Check]:
     )
 
 
-def _microphone(name: str) -> Check:
-    title, samples = f"microphone {name}", np.zeros(0, np.float32)
+def _microphone(name: str, options: SourceOptions, is_listed: bool) -> Check:
+    """What the user typed is repeated only once it has proved to be a microphone's name."""
+    title, samples = f"microphone {name}" if is_listed else kind_of(name), np.zeros(0, np.float32)
     try:
-        with open_source(name, _RATE) as source:
+        with open_source(name, _RATE, options) as source:
+            title = f"microphone {name}" if kind_of(name) == "microphone" else source.name
             for chunk in source.at(_RATE):
                 if len(samples := np.concatenate((samples, chunk))) >= _SAMPLES:
                     break

@@ -3,7 +3,7 @@
 from functools import partial
 
 from edgecil.core.errors import EdgecilError
-from edgecil.core.labels import require_room_for
+from edgecil.core.labels import require_room_for, spelling_of
 from edgecil.core.parts import Parts
 from edgecil_device.changes import Change, Rename, Teach
 from edgecil_device.following import Following
@@ -22,7 +22,8 @@ class Memory(Following[Snapshot]):
 
     def undo(self) -> Change:
         if not self.state.database.token() or (change := self.state.pop()) is None:
-            raise EdgecilError("There is nothing to undo.", "Check --model and --state.")
+            hint = "`edgecil rollback` takes back an update. Check --model and --state."
+            raise EdgecilError("There is nothing to undo.", hint)
         self.current()
         return change
 
@@ -32,7 +33,9 @@ class Memory(Following[Snapshot]):
         if not isinstance(change, Teach) and change.label not in {*knowledge.labels, *knowledge.taught_counts()}:
             cause = f"{change.label!r} is not a label." if change.label else "No background has been taught."
             raise EdgecilError(cause, "`edgecil inspect` lists what the model knows.")
-        if isinstance(change, Rename) and change.new_label in knowledge.labels:
-            raise EdgecilError(f"{change.new_label!r} is a label already.", "Choose another, or forget it first.")
+        if isinstance(change, Rename):
+            others = knowledge.labels if change.label == change.new_label else knowledge.labels - {change.label}
+            if alike := [label for label in others if spelling_of(label) == spelling_of(change.new_label)]:
+                raise EdgecilError(f"{min(alike)!r} is a label already.", "Choose another, or forget it first.")
         knowledge.apply(change)
         require_room_for(len(knowledge.labels))

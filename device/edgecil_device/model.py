@@ -1,10 +1,11 @@
 """A loaded model: all that a device does, as methods."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 from edgecil.core import storage
+from edgecil.core.audio import on_channel
 from edgecil.core.bundle import Bundle
 from edgecil.core.datasets import Data, find_clips
 from edgecil.core.domain import AUTO
@@ -16,20 +17,22 @@ from edgecil.core.units import Audio, Floats, PathLike, Seconds
 from edgecil.core.update import open_update
 from edgecil_device import events, takes, taught_file, teaching
 from edgecil_device.batch import classify_all
-from edgecil_device.changes import Examples, Forget, Rename
+from edgecil_device.changes import Examples, Forget, Rename, Teach
 from edgecil_device.classifier import Classification, Classifier
 from edgecil_device.database import Database
 from edgecil_device.evaluation import Evaluation, evaluate_results
 from edgecil_device.events import Event, EventRules, PerClass
+from edgecil_device.installs import revision_of
 from edgecil_device.listening import Listener, events_in
 from edgecil_device.memory import Memory
 from edgecil_device.runtime import Runtime
 from edgecil_device.snapshot import Wanted
-from edgecil_device.sources import open_source
+from edgecil_device.sources.opening import open_source
+from edgecil_device.sources.source import SourceOptions
 from edgecil_device.state import StoredEvent
 from edgecil_device.stream import DEFAULT_HOP, Decision, ScoreStream
 from edgecil_device.teaching import Taught
-from edgecil_device.updates.installer import Installer, revision_of
+from edgecil_device.updates.installer import Installer
 
 ModelLike: TypeAlias = Bundle | Run | PathLike | None
 
@@ -58,14 +61,23 @@ def load(
 
 
 def evaluate(
-    model: ModelLike, data: Data, *, folds: Collection[int] | None = None, progress: bool = False, **options: Any
+    model: ModelLike,
+    data: Data,
+    *,
+    folds: Collection[int] | None = None,
+    channel: int | None = None,
+    progress: bool = False,
+    **options: Any,
 ) -> Evaluation:
     """Other keywords go to `load`."""
-    return load(model, **options).evaluate(data, folds, progress)
+    return load(model, **options).evaluate(data, folds, progress, channel=channel)
 
 
 class Model:
-    """Its methods may be called from several threads. A `rate` is that of an array, by default the model's."""
+    """Its methods may be called from several threads.
+
+    A `rate` is that of an array, by default the model's. A `channel` is the one to hear, counted from 1.
+    """
 
     def __init__(self, runtime: Runtime, also_trusted: Collection[str] = ()) -> None:
         self.runtime, self.installer = runtime, Installer(runtime, also_trusted)
@@ -141,20 +153,24 @@ class Model:
 
     def rollback(self, revision: int | None = None) -> int:
         """Takes back an update, by default the latest, and returns the device's revision. What was taught stays."""
-        if revision and all(x.revision != revision for x in self.installer.installs()):
+        if revision is not None and all(x.revision != revision or x.rolled_back for x in self.installer.installs()):
             raise EdgecilError(f"Revision {revision} is not installed.", "`edgecil inspect` shows the revision.")
         self.installer.roll_back(revision)
         return self.revision
 
-    def classify(self, audio: Audio, rate: int | None = None) -> Classification:
-        return self._classifier.classify(audio, rate)
+    def classify(self, audio: Audio, rate: int | None = None, *, channel: int | None = None) -> Classification:
+        return self._classifier.classify(on_channel(audio, channel), rate)
 
-    def classify_all(self, paths: Iterable[Audio], progress: bool = False) -> Iterator[Classification | AudioError]:
+    def classify_all(
+        self, paths: Iterable[Audio], progress: bool = False, *, channel: int | None = None
+    ) -> Iterator[Classification | AudioError]:
         """Each file, and each folder's files, in order. One that cannot be used gives its error, and the rest go on."""
-        return classify_all(self._classifier, paths, progress)
+        return classify_all(self._classifier, paths, progress, channel)
 
-    def evaluate(self, data: Data, folds: Collection[int] | None = None, progress: bool = False) -> Evaluation:
-        clips = find_clips(data, folds)
+    def evaluate(
+        self, data: Data, folds: Collection[int] | None = None, progress: bool = False, *, channel: int | None = None
+    ) -> Evaluation:
+        clips = find_clips(data, folds, channel=channel, known=self._memory.current().knowledge.labels)
         results = classify_all(self._classifier, [clip.audio for clip in clips], progress)
         return evaluate_results(clips, results, self.labels, self.multi_label)
 
@@ -170,13 +186,15 @@ class Model:
         threshold: PerClass = events.DEFAULT_THRESHOLD,
         hold: PerClass = events.DEFAULT_HOLD,
         cooldown: PerClass = events.DEFAULT_COOLDOWN,
-        rate: int | None = None,
-        channels: int = 1,
         on_decision: Callable[[Decision], None] | None = None,
+        **options: Any,
     ) -> Iterator[Event]:
-        """Events from a microphone (None, or its name), an RTSP address, a file, an array, or "-" for piped PCM."""
+        """Events from a microphone (None, or its name), a stream's address, a file, an array, or "-" for piped PCM.
+
+        Other keywords are the fields of `SourceOptions`.
+        """
         (rules := EventRules(threshold, hold, cooldown)).require_labels(self.labels)
-        with open_source(input, self.sample_rate, rate, channels) as source:
+        with open_source(input, self.sample_rate, SourceOptions(**options)) as source:
             listener = Listener(self.runtime, source.rate, hop, rules, on_decision)
             logger.info("Listening to %s.", source.name)
             yield from events_in(source.chunks, listener)
@@ -187,40 +205,48 @@ class Model:
         input: Audio | None = None,
         *,
         background: bool = False,
-        rate: int | None = None,
-        channels: int = 1,
         prompt: Callable[[str], None] = logger.info,
+        **options: Any,
     ) -> list[Floats]:
         """Takes to teach with: `count` sounds that stand out, or with `background` that many stretches of the room."""
         require_range("number of takes", count, 1, 1_000)
         cut = takes.cut_background if background else takes.cut_takes
-        with open_source(input, self.sample_rate, rate, channels) as source:
+        with open_source(input, self.sample_rate, SourceOptions(**options)) as source:
             return cut(source.at(self.sample_rate), self.sample_rate, count, prompt)
 
-    def teach(self, label: str, recordings: Audio | Iterable[Audio], rate: int | None = None) -> Taught:
-        """Adds a class, or improves one, from files, folders or arrays."""
-        return teaching.teach(self._classifier, clean_label(label), recordings, rate)
+    def teach(
+        self, label: str, recordings: Audio | Iterable[Audio], rate: int | None = None, *, channel: int | None = None
+    ) -> Taught:
+        """Adds a class, or improves one, from files, folders or arrays. A label track says which parts hold it."""
+        return teaching.teach(self._classifier, clean_label(label), recordings, rate, channel=channel)
 
-    def teach_background(self, recordings: Audio | Iterable[Audio], rate: int | None = None) -> Taught:
-        return teaching.teach(self._classifier, None, recordings, rate)
+    def teach_background(
+        self, recordings: Audio | Iterable[Audio], rate: int | None = None, *, channel: int | None = None
+    ) -> Taught:
+        return teaching.teach(self._classifier, None, recordings, rate, channel=channel)
 
     def events(self) -> list[StoredEvent]:
         """The latest events, oldest first."""
         spaces = self._memory.current().spaces
         return [event for event in self._memory.state.events() if event.space in spaces]
 
-    def correct(self, event: Event | int | None = None, label: str | None = None) -> Taught:
-        """Says what an event, by default the last, really was. With no `label` it was a false alarm."""
-        number = event.id or 0 if isinstance(event, Event) else event
-        if not (stored := [kept for kept in self.events() if number in (None, kept.id)]):
-            cause = "There is no event to correct." if number is None else f"Event {number} is not stored."
-            raise EdgecilError(cause, "`edgecil events` lists the latest.")
+    def correct(self, event: Event | int | Sequence[Event | int] | None = None, label: str | None = None) -> Taught:
+        """Says what one or several events, by default the last, really were. With no `label` it was a false alarm."""
+        stored = {kept.id: kept for kept in self.events()}
+        if event is None and not stored:
+            raise EdgecilError("There is no event to correct.", "`edgecil events` lists the latest.")
+        given = event if isinstance(event, Sequence) else [max(stored) if event is None else event]
+        numbers = dict.fromkeys(x.id or 0 if isinstance(x, Event) else x for x in given)
+        if missing := [number for number in numbers or [0] if number not in stored]:
+            raise EdgecilError(f"Event {missing[0]} is not stored.", "`edgecil events` lists the latest.")
         label = None if label is None else clean_label(label)
-        return teaching.learn(self._classifier, Examples.of(label, True, stored[-1].space, stored[-1].embedding[None]))
+        examples = (Examples.of(label, True, stored[x].space, stored[x].embedding[None]) for x in numbers)
+        return teaching.learn(self._classifier, Teach(tuple(examples), is_correction=True))
 
     def forget(self, label: str) -> None:
         """Removes what `label` was taught here. A built-in class that was taught nothing is ignored from now on."""
-        self._memory.change(Forget(clean_label(label)))
+        label = clean_label(label)
+        self._memory.change(Forget(label, only_taught=label in self.taught))
 
     def forget_background(self) -> None:
         self._memory.change(Forget(None))
@@ -243,7 +269,7 @@ class Model:
     def load_taught(self, path: PathLike) -> list[str | None]:
         """Adds a saved file's examples, and returns their labels."""
         taught_file.require_usable(change := taught_file.read_taught(path), self._memory.current(), str(path))
-        self._memory.change(change)
+        self._memory.change(change := self._memory.current().respelled(change))
         return list(dict.fromkeys(examples.label for examples in change.examples))
 
     @property

@@ -1,6 +1,10 @@
 """Runs a bundle's int8 backbone in ONNX Runtime."""
 
+import os
 from typing import Any
+
+# ONNX Runtime reports to its makers from the moment that it loads, unless this is set by then.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
@@ -11,6 +15,9 @@ from edgecil.core.domain import Domain
 from edgecil.core.graph import INPUT
 from edgecil.core.units import Arrays, Floats
 from edgecil_device.engine import probe_input
+
+# For a program that had loaded it before us.
+onnxruntime.disable_telemetry_events()
 
 # With the values that it borrows, which must outlive it.
 _Session = tuple[onnxruntime.InferenceSession, list[Any]]

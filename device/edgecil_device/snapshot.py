@@ -4,15 +4,17 @@ import logging
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from edgecil.core.domain import AUTO, BASE, Domain, FeatureMap
+from edgecil.core.labels import respelled
 from edgecil.core.parts import Parts
 from edgecil.core.router import Router
 from edgecil.core.scoring import Scorer
 from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Floats
-from edgecil_device.changes import Knowledge
+from edgecil_device.changes import Knowledge, Teach
 from edgecil_device.state import Contents
 
 
@@ -64,6 +66,13 @@ class Snapshot:
     @cached_property
     def router(self) -> Router:
         return Router({name: domain.profile for name, domain in self.domains.items()})
+
+    def respelled(self, change: Teach) -> Teach:
+        """With each label as this model spells it."""
+        imported = {tag for tag in self._tags if tag} - self.knowledge.taught_counts().keys()
+        meanings = respelled((x.label for x in change.examples if x.label), self.knowledge.labels, imported)
+        examples = (msgspec.structs.replace(x, label=x.label and meanings[x.label]) for x in change.examples)
+        return msgspec.structs.replace(change, examples=tuple(examples))
 
     def table(self, domain: str = BASE) -> PrototypeTable:
         target = self.domains[domain]

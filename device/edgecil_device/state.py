@@ -17,6 +17,7 @@ from edgecil.core.units import Floats
 from edgecil.core.update import Adapter
 from edgecil_device.changes import Change
 from edgecil_device.database import Database
+from edgecil_device.installs import read_installs
 
 KEPT_EVENTS = 200
 CHANGE, ADAPTER, SPACE, DOMAIN = "change", "update", "space", "domain"
@@ -72,9 +73,13 @@ class State:
             records.add(CHANGE, change, self._space)
 
     def pop(self) -> Change | None:
+        """Removes the last change that was made here. An update's is for `rollback`."""
         with self.database.writing() as records:
-            change = records.get(CHANGE, Change, self._ours)
-            records.remove(max(records.ids(CHANGE, self._ours), default=None))
+            pushed = {install.record for install in read_installs(records)}
+            if (number := max(set(records.ids(CHANGE, self._ours)) - pushed, default=None)) is None:
+                return None
+            change = records.value(number, Change)
+            records.remove(number)
             return change
 
     def select_domain(self, name: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecil.core.audio import require_finite, to_mono
+from edgecil.core.channels import Mixer, as_floats, require_finite
 from edgecil.core.domain import BASE, ENTROPY, Domain
 from edgecil.core.errors import EdgecilError, require_range
 from edgecil.core.frontend import MelStream
@@ -54,6 +54,7 @@ class ScoreStream:
         self.hop_steps = max(round(hop / self.step_seconds), 1)
         self.classifier, self._stride = classifier, graph.stride
         self._mel = MelStream(classifier.front_end, self.hop_steps * graph.stride)
+        self._mixer = Mixer("the stream", self.sample_rate, live=True)
         self._steps = 0
 
         self.tracker = DomainTracker(classifier.front_end)
@@ -69,7 +70,8 @@ class ScoreStream:
 
     def push(self, samples: NDArray[Any]) -> list[Decision]:
         """The decisions that these samples complete."""
-        mel = self._mel.push(require_finite(to_mono(samples), "the stream"))
+        mono = self._mixer.push(samples) if samples.ndim == 2 else require_finite(as_floats(samples), "the stream")
+        mel = self._mel.push(mono)
         if not len(mel):
             return []
         if self._runtime.recent() is not self.classifier:

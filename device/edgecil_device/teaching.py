@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 import numpy as np
 
-from edgecil.core.audio import describe, expand_folders, is_long
+from edgecil.core.audio import describe, long_file
 from edgecil.core.augment import Recording
 from edgecil.core.corpus import require_sound
 from edgecil.core.errors import AudioError, EdgecilError
@@ -18,6 +18,7 @@ from edgecil.core.table import PrototypeTable
 from edgecil.core.units import Audio, Floats
 from edgecil_device.changes import Examples, Teach
 from edgecil_device.classifier import Classifier
+from edgecil_device.recordings import audio_to_learn
 
 # A recording is held whole, and a device has little memory.
 MAX_SECONDS = 3_601
@@ -50,9 +51,10 @@ def teach(
     audio: Audio | Iterable[Audio],
     rate: int | None,
     choice: str | None = None,
+    channel: int | None = None,
 ) -> Taught:
     """With no label, it is background. One bad recording stops it, so that a lesson is never learned in part."""
-    given, front_end = list(expand_folders(audio)), classifier.front_end
+    given, front_end = audio_to_learn(label, audio, channel), classifier.front_end
     if not (first := [_read(front_end, x, rate) for x in given[:_RECORDINGS_TO_ROUTE_BY]]):
         raise EdgecilError("There is nothing to learn from.", "Give files, or record with --record.")
     snapshot = classifier.memory.current()
@@ -64,16 +66,19 @@ def teach(
         return lambda number: make(first[number] if number < len(first) else _read(front_end, given[number], rate))
 
     embeddings = np.concatenate(list(map_on_cores(make_job, range(len(given)), classifier.most_processes)))
-    return learn(classifier, Examples.of(label, label is None, domain.info.space, embeddings))
+    return learn(classifier, Teach((Examples.of(label, label is None, domain.info.space, embeddings),)))
 
 
-def learn(classifier: Classifier, examples: Examples) -> Taught:
-    snapshot = classifier.memory.change(Teach((examples,)))
+def learn(classifier: Classifier, change: Teach) -> Taught:
+    """`change` holds the examples of one label."""
+    change = classifier.memory.current().respelled(change)
+    snapshot, first = classifier.memory.change(change), change.examples[0]
     domains = snapshot.domains.values()
-    domain = next((x for x in domains if x.info.space == examples.space), next(iter(domains)))
-    table, embeddings = snapshot.table(domain.info.name), snapshot.carry(examples.array, examples.space, domain)[0]
+    domain = next((x for x in domains if x.info.space == first.space), next(iter(domains)))
+    embeddings = np.concatenate([snapshot.carry(x.array, x.space, domain)[0] for x in change.examples])
+    table = snapshot.table(domain.info.name)
     snapshot.scorer(domain.info.name, table)
-    return Taught(examples.label, len(embeddings), _confusable_labels(table, examples.label, embeddings))
+    return Taught(first.label, len(embeddings), _confusable_labels(table, first.label, embeddings))
 
 
 def _read(front_end: FrontEnd, audio: Audio, rate: int | None) -> Recording:
@@ -86,11 +91,11 @@ def _read(front_end: FrontEnd, audio: Audio, rate: int | None) -> Recording:
 
 def _stated_seconds(audio: Audio) -> float:
     """A large file's own word for its length, which may be a guess. It saves decoding an hour to find out."""
-    if not is_long(audio):
+    if not (path := long_file(audio)):
         return 0
     from edgecil.core.decoding import duration
 
-    return duration(str(audio)) or 0
+    return duration(path) or 0
 
 
 def _confusable_labels(table: PrototypeTable, label: str | None, examples: Floats) -> list[str]:

@@ -1,28 +1,32 @@
 """Commands that change what a device knows."""
 
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import edgecil
 from edgecil.cli import options
+from edgecil.cli.command import command
 from edgecil.cli.output import show
 
 if TYPE_CHECKING:
     from edgecil_device.teaching import Taught
 
 
-@click.command()
+@command()
 @click.argument("words", nargs=-1, metavar="LABEL [FILE]...")
 @click.option("--background", is_flag=True, help="Learn what to ignore. Takes no LABEL.")
 @click.option("--record", type=int, metavar="N", help="Record N examples, with prompts.")
+@options.input
 @options.source
 @options.running
 def teach(
     words: tuple[str, ...],
     background: bool,
     record: int | None,
+    channel: int | None,
     as_json: bool,
     **source: Any,
 ) -> None:
@@ -34,18 +38,22 @@ def teach(
     if not (background or words) or not (files or record is not None):
         raise click.UsageError("Give a LABEL or --background, and then files or --record N.")
     if record is None and options.given(source):
-        raise click.UsageError("--input, --rate and --channels go with --record.")
+        raise click.UsageError("--input, --rate, --channels and --ca-file go with --record.")
     label, loaded = None if background else clean_label(words[0]), edgecil.load(**model)
-    takes = [] if record is None else loaded.record(record, background=background, **options.given(source))
-    recordings: list[Any] = [*files, *takes]
-    _show_taught(loaded.teach(label, recordings) if label else loaded.teach_background(recordings), as_json)
+    recordings: list[Any] = list(files)
+    if record is not None:
+        if files and channel:
+            raise click.UsageError("With --channel, give files or --record, one after the other.")
+        recordings += loaded.record(record, background=background, channel=channel, **options.given(source))
+    learn = partial(loaded.teach, label) if label else loaded.teach_background
+    _show_taught(learn(recordings, channel=channel if files else None), as_json)
 
 
-@click.command()
+@command()
 @click.argument("label", required=False)
-@click.option("--event", type=int, help="Its number, as `listen` and `events` print it.  [default: the last]")
+@options.comma_list("--event", convert=int, metavar="N", help="As `events` lists them.  [default: the last]")
 @options.device
-def correct(label: str | None, event: int | None, as_json: bool, **model: Any) -> None:
+def correct(label: str | None, event: list[int] | None, as_json: bool, **model: Any) -> None:
     """Say what an event really was. With no LABEL it was a false alarm."""
     _show_taught(edgecil.load(**model).correct(event, label), as_json)
 
@@ -56,7 +64,7 @@ def _show_taught(taught: "Taught", as_json: bool) -> None:
         click.echo(f"Warning: {warning} `edgecil undo` takes it back.", err=True)
 
 
-@click.command()
+@command()
 @options.device
 def events(as_json: bool, **model: Any) -> None:
     """List the latest events, which can be corrected."""
@@ -66,7 +74,7 @@ def events(as_json: bool, **model: Any) -> None:
         show(fields, f"{event.id:6}  {time}  {event.label} {event.score:.2f}", as_json)
 
 
-@click.command()
+@command()
 @click.argument("label", required=False)
 @click.option("--background", is_flag=True, help="Forget what was taught as background.")
 @options.device
@@ -83,7 +91,7 @@ def forget(label: str | None, background: bool, as_json: bool, **model: Any) -> 
     show({"forgot": label}, f"Forgot {label or 'the background'}.{rest}", as_json)
 
 
-@click.command()
+@command()
 @click.argument("label")
 @click.argument("new_label")
 @options.device
@@ -93,7 +101,7 @@ def rename(label: str, new_label: str, as_json: bool, **model: Any) -> None:
     show({"label": label, "new_label": new_label}, f"{label} is now {new_label}.", as_json)
 
 
-@click.command()
+@command()
 @options.device
 def undo(as_json: bool, **model: Any) -> None:
     """Take back the last teaching, correction, load, rename or forget."""
@@ -101,7 +109,7 @@ def undo(as_json: bool, **model: Any) -> None:
     show({"undid": change}, f"Undid {change}.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("labels", nargs=-1)
 @click.option("-o", "--out", required=True, metavar="FILE")
 @options.device
@@ -111,7 +119,7 @@ def save(labels: tuple[str, ...], out: str, as_json: bool, **model: Any) -> None
     show({"file": out}, f"Wrote {out}.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("file")
 @options.device
 def load(file: str, as_json: bool, **model: Any) -> None:
@@ -120,7 +128,7 @@ def load(file: str, as_json: bool, **model: Any) -> None:
     show({"labels": labels}, f"Learned {', '.join(label or 'what to ignore' for label in labels)}.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("name", required=False, metavar="[NAME|auto]")
 @options.device
 def domain(name: str | None, as_json: bool, **model: Any) -> None:

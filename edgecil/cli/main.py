@@ -1,5 +1,6 @@
 """The `edgecil` command."""
 
+import io
 import logging
 import os
 import sys
@@ -7,8 +8,9 @@ import sys
 import click
 
 from edgecil.cli import learning, protocols, recognition, serving, updates, workstation
-from edgecil.cli.output import report
+from edgecil.cli.output import LogFormatter, report
 from edgecil.core.errors import EdgecilError
+from edgecil.core.redaction import without_addresses
 
 INTERRUPTED = 130
 
@@ -27,17 +29,23 @@ for group in (recognition, learning, serving, updates, workstation, protocols):
 def main() -> None:
     # Our matrices are small. More BLAS threads only spin, and slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The terminal's encoding may lack a label's characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    handler = logging.StreamHandler()
+    handler.setFormatter(LogFormatter())
     logger = logging.getLogger("edgecil")
-    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         sys.exit(cli(prog_name="edgecil", standalone_mode=False))
     except click.ClickException as error:
-        error.show()
+        error.show(message := io.StringIO())
+        click.echo(without_addresses(message.getvalue()), err=True, nl=False)
         sys.exit(error.exit_code)
     except click.Abort:
         click.echo("Interrupted.", err=True)
         sys.exit(INTERRUPTED)
     except (EdgecilError, OSError) as error:
-        report(error)
+        report(error if isinstance(error, EdgecilError) else without_addresses(str(error)))
         sys.exit(1)

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+MODEL_VARIABLE = "EDGECIL_MODEL"
+INPUT_HELP = "A microphone, a camera's address, a file, or - for PCM.  [default: the microphone]"
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -22,6 +25,10 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def is_from_environment(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.ENVIRONMENT
+
+
 def take_model(options: dict[str, Any]) -> dict[str, Any]:
     """Removes and returns the options that `edgecil.load` takes."""
     return {
@@ -29,14 +36,18 @@ def take_model(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def comma_list(convert: Callable[[str], Any]) -> Callable[[Any, Any, str | None], list[Any] | None]:
-    def parse(_context: Any, _parameter: Any, text: str | None) -> list[Any] | None:
-        try:
-            return None if text is None else [convert(item.strip()) for item in text.split(",")]
-        except ValueError as error:
-            raise click.BadParameter(f"{text!r} is not a list such as 1,2,3.") from error
+def comma_list(
+    name: str, *names: str, convert: Callable[[str], Any] = str, **settings: Any
+) -> Callable[[Command], Command]:
+    """An option that takes a list, in one piece or in several."""
 
-    return parse
+    def parse(_context: Any, _parameter: Any, texts: Sequence[str]) -> list[Any] | None:
+        try:
+            return [convert(item.strip()) for text in texts for item in text.split(",")] or None
+        except ValueError as error:
+            raise click.BadParameter(f"{','.join(texts)!r} is not a list such as 1,2,3.") from error
+
+    return click.option(name, *names, multiple=True, callback=parse, **settings)
 
 
 def _parse_per_class(_context: Any, _parameter: Any, texts: Sequence[str]) -> dict[str, float] | None:
@@ -52,13 +63,15 @@ def per_class(name: str, description: str) -> Callable[[Command], Command]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 out = click.option("-o", "--out", required=True, metavar="DIR")
-folds = click.option("--folds", metavar="1,2,…", callback=comma_list(int), help="Use only these published folds.")
+folds = comma_list("--folds", convert=int, metavar="1,2,…", help="Use only these published folds.")
 hop = click.option(
     "--hop", type=float, help="Seconds between decisions, rounded to the backbone's steps.  [default: 0.1]"
 )
 state = click.option("--state", metavar="DIR", help="Where teaching is kept.  [default: the user's data folder]")
+channel = click.option("--channel", type=int, help="Hear only this one; 1 is the left.  [default: a mix of all]")
+ca_file = click.option("--ca-file", metavar="FILE", help="The certificate to trust.  [default: the system's]")
 _model = click.option(
-    "-m", "--model", envvar="EDGECIL_MODEL", show_envvar=True, help="A bundle or a run.  [default: the starter]"
+    "-m", "--model", envvar=MODEL_VARIABLE, show_envvar=True, help="A bundle or a run.  [default: the starter]"
 )
 device = together(
     _model,
@@ -75,10 +88,12 @@ reporting = together(
     click.option("--only", multiple=True, metavar="LABEL", help="Report only this label. Give it once for each."),
     running,
 )
+input = click.option("-i", "--input", help=INPUT_HELP)
 source = together(
-    click.option("-i", "--input", help="A microphone, rtsp://…, a file, or - for PCM.  [default: the microphone]"),
     click.option("--rate", type=int, help="Of PCM on standard input.  [default: 16000]"),
     click.option("--channels", type=int, help="Of PCM on standard input.  [default: 1]"),
+    channel,
+    ca_file,
 )
 listening = together(
     source,

@@ -1,11 +1,17 @@
 """What commands print. Results go to standard output, and everything else to standard error."""
 
 import json
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 
 import click
 import msgspec
+
+
+class LogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def show(result: object, text: str, as_json: bool) -> None:

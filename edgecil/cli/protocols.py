@@ -7,15 +7,14 @@ import click
 
 import edgecil
 from edgecil.cli import options
+from edgecil.cli.command import command
 from edgecil.cli.output import percent, show, table
 
 
-@click.command("compare-classes")
+@command("compare-classes")
 @click.argument("data")
 @options.out
-@click.option(
-    "--methods", callback=options.comma_list(str), help="A comma-separated list. `ablation` adds AFT's parts."
-)
+@options.comma_list("--methods", help="A comma-separated list. `ablation` adds AFT's parts.")
 @click.option("--orders", type=int, help="How many class orders.  [default: 3]")
 @click.option("--first", type=int, help="Classes in the first step.  [default: half]")
 @click.option("--step", type=int, help="Classes in each later step.  [default: 1]")
@@ -31,12 +30,12 @@ def compare_classes(data: str, out: str, as_json: bool, **settings: Any) -> None
     _show_all(results, table([heading, *rows]), as_json)
 
 
-@click.command("compare-domains")
+@command("compare-domains")
 @click.argument("data")
 @options.out
-@click.option("--domains", callback=options.comma_list(str), help="Their order; the first is the base.  [default: all]")
+@options.comma_list("--domains", help="Their order; the first is the base.  [default: all]")
 @click.option("--domain-by", metavar="COLUMN", help="For a table, such as TAU's city or device.")
-@click.option("--methods", callback=options.comma_list(str), help="A comma-separated list.  [default: all]")
+@options.comma_list("--methods", help="A comma-separated list.  [default: all]")
 @click.option("--split", help="fold, recording, or random, which leaks.  [default: fold where there are folds]")
 @click.option("--batches", type=int, help="For each later domain.  [default: 200]")
 @options.recipe

@@ -10,6 +10,7 @@ import click
 
 import edgecil
 from edgecil.cli import options
+from edgecil.cli.command import command, one_of
 from edgecil.cli.meter import Meter
 from edgecil.cli.output import percent, report, report_skipped, show, table
 from edgecil.core.errors import AudioError
@@ -20,14 +21,15 @@ if TYPE_CHECKING:
     from edgecil_device.service.channel import Notice
 
 
-@click.command()
+@command()
 @click.argument("files", nargs=-1, required=True)
 @options.csv
+@options.channel
 @options.reporting
-def classify(files: tuple[str, ...], csv: str | None, as_json: bool, **model: Any) -> None:
+def classify(files: tuple[str, ...], csv: str | None, channel: int | None, as_json: bool, **model: Any) -> None:
     """Name the sound in each file. A folder stands for all the audio in it."""
     loaded, failed = edgecil.load(**model), False
-    results = loaded.classify_all(files, progress=sys.stderr.isatty())
+    results = loaded.classify_all(files, progress=sys.stderr.isatty(), channel=channel)
     for result in edgecil.saved_as_csv(results, csv) if csv else results:
         if isinstance(result, AudioError):
             report(result)
@@ -49,9 +51,10 @@ def _in_domain(domain: str) -> str:
     return "" if domain == "base" else f" in {domain}"
 
 
-@click.command()
+@command()
 @options.csv
 @click.option("--audacity", metavar="FILE", help="Write the events as an Audacity label track too.")
+@options.input
 @options.listening
 def listen(csv: str | None, audacity: str | None, as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
@@ -80,14 +83,19 @@ def describe_event(event: "Event | Notice") -> str:
     return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
 
 
-@click.command()
+@command()
 @click.argument("data")
 @options.folds
+@options.channel
 @click.option("--picture", metavar="FILE", help="Draw the confusion matrix, as PNG, SVG or PDF.")
 @options.reporting
 def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: bool, **model: Any) -> None:
     """Measure a run or a bundle on labelled clips."""
     draw = edgecil.draw_confusion if picture else None
+    if picture:
+        from edgecil.workflows.pictures import require_room_for_picture
+
+        require_room_for_picture(picture)
     result = edgecil.evaluate(data=data, folds=folds, progress=True, **model)
     rows = [
         (x.label if x.known else f"{x.label} (not known)", x.clips, percent(x.recall), percent(x.precision))
@@ -106,14 +114,15 @@ def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: b
     report_skipped(result.skipped)
 
 
-@click.command()
+@command()
 @click.argument("folder", required=False)
-@click.option("-m", "--model", envvar="EDGECIL_MODEL", help="The same as FOLDER.")
+@click.option("-m", "--model", envvar=options.MODEL_VARIABLE, help="The same as FOLDER.")
 @options.state
 @options.as_json
 def inspect(folder: str | None, model: str | None, state: str | None, as_json: bool) -> None:
     """Show what a run or a bundle holds, by default the starter, and what it was taught here."""
-    summary = edgecil.inspect(folder or model, state)
+    named = one_of(folder, None if options.is_from_environment("model") else model, "model")
+    summary = edgecil.inspect(named or model, state)
     lines = [
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
         f"formats: {', '.join(summary.formats) or 'float'}",
@@ -133,7 +142,7 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
     show(summary, "\n".join(lines), as_json)
 
 
-@click.command()
+@command()
 @options.hop
 @click.option("--seconds", type=float, help="How long to measure in real time.  [default: 2]")
 @options.running
@@ -148,9 +157,11 @@ def bench(as_json: bool, **settings: Any) -> None:
     show(speed, "\n".join(lines), as_json)
 
 
-@click.command()
-@click.option("-m", "--model", envvar="EDGECIL_MODEL", help="A bundle to try.  [default: the starter]")
-@click.option("-i", "--input", help="One microphone's name.  [default: all]")
+@command()
+@click.option("-m", "--model", envvar=options.MODEL_VARIABLE, help="A bundle to try.  [default: the starter]")
+@click.option("-i", "--input", help="One microphone or camera.  [default: every microphone]")
+@options.channel
+@options.ca_file
 @options.state
 @options.as_json
 def doctor(as_json: bool, **settings: Any) -> None:
@@ -163,7 +174,7 @@ def doctor(as_json: bool, **settings: Any) -> None:
     sys.exit(int(failed))
 
 
-@click.command()
+@command()
 def tour() -> None:
     """See the starter listen and learn, on synthesized sounds."""
     logging.getLogger("edgecil").setLevel(logging.WARNING)

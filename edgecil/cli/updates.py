@@ -9,6 +9,7 @@ import click
 
 import edgecil
 from edgecil.cli import options
+from edgecil.cli.command import command
 from edgecil.cli.output import show, table
 
 if TYPE_CHECKING:
@@ -23,13 +24,13 @@ _reach = options.together(
     click.option("--prefix", help="Of the topics.  [default: edgecil]"),
     click.option("--username"),
     click.option("--password", envvar="EDGECIL_MQTT_PASSWORD", show_envvar=True),
-    click.option("--ca-file", metavar="FILE", help="The broker's certificate authority."),
+    options.ca_file,
     click.option("--timeout", type=float, help="Seconds to wait for a device's answer.  [default: 120]"),
     options.key,
 )
 
 
-@click.command()
+@command()
 @options.key
 @options.as_json
 def keygen(key: str | None, as_json: bool) -> None:
@@ -39,7 +40,7 @@ def keygen(key: str | None, as_json: bool) -> None:
     click.echo("Pair each device by running `edgecil trust` there, with this key.", err=True)
 
 
-@click.command()
+@command()
 @click.argument("key", required=False)
 @click.option("--remove", is_flag=True, help="Trust it no longer.")
 @click.option("-m", "--model", hidden=True, expose_value=False)
@@ -51,7 +52,7 @@ def trust(key: str | None, remove: bool, state: str | None, as_json: bool) -> No
     show({"keys": trusted}, "\n".join(["Trusted:", *trusted]) if trusted else "No key is trusted.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("file")
 @click.option("--unsigned", is_flag=True, help="Take it even if no trusted key has signed it.")
 @options.device
@@ -67,7 +68,7 @@ def install(file: str, unsigned: bool, as_json: bool, **model: Any) -> None:
     show(fields, f"Installed {subject}. The revision is {loaded.revision}.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("file")
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
 @click.option("--first", type=int, metavar="N", help="Send it to N devices, and to the rest if those stay healthy.")
@@ -80,7 +81,7 @@ def push(file: str, hosts: tuple[str, ...], as_json: bool, **settings: Any) -> N
     _finish(edgecil.push(file, hosts, on_outcome=on_outcome, progress=True, **options.given(settings)))
 
 
-@click.command()
+@command()
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
 @click.option("--revision", type=int, help="The update to take back.  [default: the newest]")
 @_reach
@@ -95,7 +96,7 @@ def rollback(hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
         show({"revision": revision}, f"Rolled back. The revision is {revision}.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
 @_reach
 @options.as_json
@@ -116,6 +117,7 @@ def fleet(hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     ]
     heading = ("device", "backbone", "adapters", "revision", "health", "last contact")
     problems = [f"{x.name}: {x.problem}" for x in reports if x.problem]
+    problems += [f"{x.name}: The classes of revision {n} were forgotten there." for x in reports for n in x.forgotten]
     show(None, "\n".join([table([heading, *rows]), *problems]) if rows else "No device has reported.", False)
 
 

@@ -6,17 +6,19 @@ import click
 
 import edgecil
 from edgecil.cli import options
+from edgecil.cli.command import command
 from edgecil.cli.output import percent, report_skipped, show, table
 
 if TYPE_CHECKING:
     from edgecil.core.run import Run
 
 
-@click.command()
+@command()
 @click.argument("data")
 @options.out
 @click.option("--from", "from_run", metavar="RUN|starter", help="Start from its backbone. --epochs fine-tunes it.")
 @options.folds
+@options.channel
 @options.recipe
 @options.as_json
 def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
@@ -28,7 +30,7 @@ def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
         _show_stage(run, out, as_json)
 
 
-@click.command("import")
+@command("import")
 @click.argument("kind", type=click.Choice(["yamnet", "panns"]))
 @click.argument("file", required=False)
 @options.out
@@ -40,11 +42,12 @@ def import_model(kind: str, file: str | None, out: str, as_json: bool, **setting
     show({"run": out, "labels": labels}, f"Imported {kind} with {len(labels)} labels, and saved {out}.", as_json)
 
 
-@click.command()
+@command()
 @click.argument("run")
 @click.argument("data")
 @options.out
 @options.folds
+@options.channel
 @click.option("--method", help="head, aft, finetune, ewc, si, lwf or ldc.  [default: head]")
 @click.option("--batches", type=int, help="How long a method trains.")
 @click.option("--backbone-rate", type=float)
@@ -76,12 +79,13 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
     report_skipped(stage.skipped)
 
 
-@click.command()
+@command()
 @click.argument("run")
 @click.argument("data")
 @click.option("--domain", required=True, metavar="NAME", help="What to call the room or microphone.")
 @click.option("-o", "--out", metavar="DIR", help="[default: RUN itself]")
 @options.folds
+@options.channel
 @click.option("--unlabelled", is_flag=True, help="Adapt only the statistics. Labels then only measure the result.")
 @click.option("--batches", type=int, help="[default: 200, or none for a pretrained model]")
 @click.option("--learning-rate", type=float, help="[default: 0.01]")
@@ -103,10 +107,10 @@ def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) 
     report_skipped(stage.skipped)
 
 
-@click.command()
+@command()
 @click.argument("run")
 @click.option("-o", "--out", required=True, metavar="DIR|FILE")
-@click.option("--format", "formats", callback=options.comma_list(str), help="[default: onnx,tflite]")
+@options.comma_list("--format", "formats", help="[default: onnx,tflite]")
 @click.option("--domain", metavar="NAME", help="Write only this domain, as an update file.")
 @click.option("--data", help="Other audio to calibrate and verify on.  [default: the run's own]")
 @options.folds
@@ -137,7 +141,7 @@ def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
     show(result, f"{table([heading, *rows])}\n{sizes}", as_json)
 
 
-@click.command()
+@command()
 @click.option("-o", "--out", default="edgecil-demo", metavar="DIR")
 def demo(out: str) -> None:
     """Train, export, listen and teach, on synthesized sounds."""

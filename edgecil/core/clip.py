@@ -12,6 +12,7 @@ class Clip(msgspec.Struct, frozen=True, omit_defaults=True):
     fold: int | None = None
     domain: str | None = None
     span: tuple[Seconds, Seconds] | None = None
+    channel: int | None = None
 
     @property
     def label(self) -> str:
@@ -19,4 +20,6 @@ class Clip(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def audio(self) -> str | Excerpt:
-        return Excerpt(self.path, *self.span) if self.span else self.path
+        if self.span:
+            return Excerpt(self.path, *self.span, self.channel)
+        return Excerpt(self.path, channel=self.channel) if self.channel else self.path

@@ -6,22 +6,36 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import msgspec
 import numpy as np
 
 from edgecil.core.audio import find_audio, is_audio
+from edgecil.core.channels import require_channel
 from edgecil.core.clip import Clip as Clip
 from edgecil.core.errors import EdgecilError
-from edgecil.core.labels import require_room_for
+from edgecil.core.labels import require_room_for, respelled
 from edgecil.core.layouts import read_clips
 from edgecil.core.metrics import Truth
-from edgecil.core.tracks import is_track, tracks_of
+from edgecil.core.tracks import Tracks, is_track
 from edgecil.core.units import PathLike
 
 Data: TypeAlias = PathLike | Sequence[Clip]
 
 
-def find_clips(data: Data, folds: Collection[int] | None = None, domain_by: str | None = None) -> list[Clip]:
-    """The clips of a folder with one subfolder a class, a table of files and labels, or a published dataset."""
+def find_clips(
+    data: Data,
+    folds: Collection[int] | None = None,
+    domain_by: str | None = None,
+    *,
+    channel: int | None = None,
+    known: Collection[str] = (),
+    imported: Collection[str] = (),
+) -> list[Clip]:
+    """The clips of a folder with one subfolder a class, a table of files and labels, or a published dataset.
+
+    A label that is spelled in several ways is one class. For `known` and `imported`, see `respelled`.
+    """
+    require_channel(channel)
     clips = (
         list(data) if isinstance(data, Sequence) and not isinstance(data, str) else read_clips(Path(data), domain_by)
     )
@@ -33,20 +47,32 @@ def find_clips(data: Data, folds: Collection[int] | None = None, domain_by: str 
         clips = [clip for clip in clips if clip.fold in folds]
     if not clips:
         raise EdgecilError("The data holds no clips.", "Give at least one labelled recording.")
-    require_room_for(len(labels_of(clips)))
-    return clips
+    commonest_first = Counter(label for clip in clips for label in clip.labels).most_common()
+    meanings = respelled((label for label, _ in commonest_first), known, imported)
+    require_room_for(len(set(meanings.values())))
+    return [
+        msgspec.structs.replace(
+            clip, labels=tuple(dict.fromkeys(meanings[x] for x in clip.labels)), channel=clip.channel or channel
+        )
+        for clip in clips
+    ]
 
 
-def find_any_clips(data: Data, folds: Collection[int] | None = None) -> list[Clip]:
+def find_any_clips(
+    data: Data, folds: Collection[int] | None = None, *, channel: int | None = None, known: Collection[str] = ()
+) -> list[Clip]:
     """Also takes one recording, or a folder with no subfolders. Those have no labels."""
-    if isinstance(data, Sequence) and not isinstance(data, str):
-        return find_clips(data, folds)
-    path = Path(data).absolute()
+    if isinstance(data, str) or not isinstance(data, Sequence):
+        data = _unlabelled_clips(Path(data).absolute()) or data
+    return find_clips(data, folds, channel=channel, known=known)
+
+
+def _unlabelled_clips(path: Path) -> list[Clip]:
     files = find_audio(path) if path.is_dir() else [path] if is_audio(path) else []
-    tracked = tracks_of(path) if path.is_file() else any(map(is_track, path.glob("*")))
-    if files and not tracked and all(path in (file, file.parent) for file in files):
-        return find_clips([Clip(str(file), (), str(file)) for file in files], folds)
-    return find_clips(data, folds)
+    tracked = Tracks().of(path) if path.is_file() and files else any(map(is_track, path.glob("*")))
+    if tracked or not all(path in (file, file.parent) for file in files):
+        return []
+    return [Clip(str(file), (), str(file)) for file in files]
 
 
 def labels_of(clips: Sequence[Clip]) -> list[str]:

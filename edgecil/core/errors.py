@@ -2,14 +2,19 @@
 
 from collections.abc import Collection
 
+from edgecil.core.redaction import without_addresses
+
 
 class EdgecilError(Exception):
-    """A failure that the user can act on: `message` names the cause, and `hint` says what to do."""
+    """A failure that the user can act on: `message` names the cause, and `hint` says what to do.
+
+    Messages end up in logs and on brokers, so none repeats an address.
+    """
 
     def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message, hint)
-        self.message = message
+        self.message = without_addresses(message)
         self.hint = hint
+        super().__init__(self.message, hint)
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".strip()

@@ -1,6 +1,8 @@
 """What a class may be called."""
 
 import difflib
+import logging
+import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
@@ -19,6 +21,28 @@ def clean_label(text: str, subject: str = "label") -> str:
             f"Use 1 to {MAX_LABEL_LENGTH} characters, and no control characters.",
         )
     return label
+
+
+def spelling_of(label: str) -> str:
+    """The same for labels that differ only in capitals, or in what stands between their words."""
+    return re.sub(r"[\s_-]+", " ", label.casefold())
+
+
+def respelled(labels: Iterable[str], known: Collection[str], imported: Collection[str] = ()) -> dict[str, str]:
+    """For each label, the class that it means: the `known` one that is spelled alike, or else the first such label.
+
+    An `imported` model has hundreds of labels that its user never chose. A new class may stand beside one of those.
+    """
+    classes = {spelling_of(label): label for label in sorted(known) if label not in imported}
+    beside = {spelling_of(label): label for label in imported}
+    meanings, logger = {}, logging.getLogger("edgecil")
+    for label in dict.fromkeys(labels):
+        meanings[label] = label if label in known else classes.setdefault(spelling_of(label), label)
+        if meanings[label] != label:
+            logger.warning("%r is taken to mean %r.", label, meanings[label])
+        elif label not in known and (other := beside.get(spelling_of(label))):
+            logger.warning("%r is a new class, beside the built-in %r. Spell it so to add to that.", label, other)
+    return meanings
 
 
 def require_labels(wanted: Iterable[str], labels: Collection[str]) -> None:

@@ -46,13 +46,11 @@ def _own_table(row: Row) -> Clip:
     path, labels = _cell(row, _FILE_COLUMNS).replace("\\", "/"), _labels(_cell(row, _LABEL_COLUMNS))
     if not path:
         raise ValueError("It names no file.")
-    clip, fold = Clip(path, labels, path), row.get("fold")
+    clip = Clip(path, labels, path)
     if row.get("start") or row.get("end"):
         clip = tracks.part_of(path, labels, sheets.seconds(row["start"]), sheets.seconds(row["end"]))
-    if fold and not re.fullmatch(r"\d+([.,]0+)?", fold):
-        raise ValueError(f"The fold {fold!r} is not a whole number.")
-    number = int(re.split("[.,]", fold)[0]) if fold else None
-    return msgspec.structs.replace(clip, recording=row.get("recording") or clip.recording, fold=number)
+    fold = sheets.whole_number(row.get("fold", ""), "fold")
+    return msgspec.structs.replace(clip, recording=row.get("recording") or clip.recording, fold=fold)
 
 
 def _cell(row: Row, names: tuple[str, ...]) -> str:
@@ -111,12 +109,10 @@ def read_clips(path: Path, domain_by: str | None) -> list[Clip]:
 
 
 def _read_file(path: Path, domain_column: str | None) -> list[Clip]:
-    if is_audio(path) or tracks.is_track(path):
-        return [
-            clip
-            for track in (tracks.tracks_of(path) if is_audio(path) else [path])
-            for clip in tracks.read_track(track)
-        ]
+    if is_audio(path):
+        return tracks.Tracks().of(path)
+    if tracks.is_track(path):
+        return tracks.Tracks().read(path)
     _, first = next(sheets.read_rows(path, _FILE_COLUMNS), (0, {}))
     # A published table lies as deep in its dataset as it was published.
     layout = next((x for x in (*_PUBLISHED, _TAU) if x.marks <= first.keys()), _Layout((path.name,), _own_table))
@@ -160,10 +156,9 @@ def _read_tau(root: Path, domain_column: str | None) -> list[Clip]:
 
 def _read_tracks(root: Path) -> list[Clip]:
     """Where some recordings have tracks and others lie in class folders, each is labelled in its own way."""
-    found = (path for path in sorted(root.rglob("*.[tT][xX][tT]")) if tracks.is_track(path))
-    if not (parts := [clip for track in found for clip in tracks.read_track(track)]):
+    if not (parts := tracks.Tracks().under(root)):
         return []
-    tracked = {Path(clip.path).relative_to(root).parts[0] for clip in parts}
+    tracked = {Path(clip.path).relative_to(root).parts[0] for clip in parts if Path(clip.path).is_relative_to(root)}
     return parts + [x for x in _read_class_folders(root) if Path(x.path).relative_to(root).parts[0] not in tracked]
 
 

@@ -63,6 +63,13 @@ def seconds(cell: str) -> float:
     return sum(float(part) * 60**place for place, part in enumerate(reversed(cell.replace(",", ".").split(":"))))
 
 
+def whole_number(cell: str, subject: str) -> int | None:
+    """2, or 2.0 as a spreadsheet may write it. None for an empty cell."""
+    if cell and not re.fullmatch(r"\d+([.,]0+)?", cell):
+        raise ValueError(f"The {subject} {cell!r} is not a whole number.")
+    return int(re.split("[.,]", cell)[0]) if cell else None
+
+
 def _find_header(lines: list[str], telling: Collection[str]) -> tuple[int, str]:
     for number, line in enumerate(lines[:_MOST_LINES_BEFORE_HEADER]):
         separator = max(_SEPARATORS, key=line.count)

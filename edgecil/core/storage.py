@@ -28,6 +28,7 @@ Content = TypeVar("Content")
 FORMAT_VERSION = 2
 # Full CNN14 in both formats is 180 MB.
 MAX_RECORD_BYTES = 250_000_000
+_FORMAT_NAME_BYTES = 32
 _KINDS: tuple[Kind, ...] = ("run", "bundle")
 _STORED_NAME = re.compile(r"[a-z_0-9]+-[0-9a-f]{12}\.(safetensors|onnx|tflite)")
 
@@ -83,6 +84,17 @@ def kind_of(folder: PathLike) -> Kind | None:
 def require_room_in(folder: PathLike, kind: Kind) -> None:
     if (present := kind_of(folder)) not in (None, kind):
         raise EdgecilError(f"{folder} holds a {present}.", f"Choose another folder for the {kind}.")
+    require_replaceable(Path(folder, f"{kind}.json"), f"edgecil-{kind}".encode(), 100)
+
+
+def require_room_for_record(path: PathLike, format_name: str) -> None:
+    require_replaceable(path, format_name.encode(), _FORMAT_NAME_BYTES)
+
+
+def require_replaceable(path: PathLike, mark: bytes, within: int) -> None:
+    """A file may give way only to another of its kind, which has `mark` in so many of its first bytes."""
+    if Path(path).exists() and not (Path(path).is_file() and _is_empty_or_marked(Path(path), mark, within)):
+        raise EdgecilError(f"{path} exists, and is not what this command writes.", "Name another, or remove it first.")
 
 
 def prepare_folder(folder: PathLike, kind: Kind) -> Path:
@@ -122,7 +134,7 @@ def write_folder(folder: PathLike, kind: Kind, content: msgspec.Struct, files: d
     manifest.sha256 = manifest.checksum()
     write_file(root / f"{kind}.json", msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     for path in root.iterdir():
-        if _STORED_NAME.fullmatch(path.name) and path.name not in hashes:
+        if path.name not in hashes and _is_named_by_its_hash(path):
             path.unlink()
     return sum((root / name).stat().st_size for name in (f"{kind}.json", *hashes))
 
@@ -147,6 +159,7 @@ def read_folder(folder: PathLike, kind: Kind, content_type: type[Content]) -> tu
 
 def write_record(path: PathLike, format_name: str, content: msgspec.Struct) -> int:
     """One MessagePack file with a version and a checksum. Returns its size."""
+    require_room_for_record(path, format_name)
     body = msgspec.msgpack.encode(content)
     data = msgspec.msgpack.encode(_Record(format_name, FORMAT_VERSION, digest(body), body))
     write_file(Path(path), data)
@@ -158,7 +171,7 @@ def is_record(path: PathLike, format_name: str) -> bool:
     if not Path(path).is_file():
         return False
     with Path(path).open("rb") as file:
-        return format_name.encode() in file.read(32)
+        return format_name.encode() in file.read(_FORMAT_NAME_BYTES)
 
 
 def read_record(path: PathLike, format_name: str, content_type: type[Content], made_by: str) -> Content:
@@ -200,9 +213,22 @@ def _check_file(folder: Path, name: str, sha256: str) -> None:
         raise ValueError(f"{name!r} is not a name that edgecil writes")
     if not (folder / name).is_file():
         raise ValueError(f"{name} is missing")
-    with (folder / name).open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-            raise ValueError(f"{name} does not match its checksum")
+    if _digest_of(folder / name) != sha256:
+        raise ValueError(f"{name} does not match its checksum")
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_named_by_its_hash(path: Path) -> bool:
+    return bool(_STORED_NAME.fullmatch(path.name)) and path.stem.endswith(_digest_of(path)[:12])
+
+
+def _is_empty_or_marked(path: Path, mark: bytes, within: int) -> bool:
+    with path.open("rb") as file:
+        return not (start := file.read(within)) or mark in start
 
 
 def _read(path: Path, subject: str) -> bytes:

@@ -1,5 +1,6 @@
 """Names for the kinds of value that cross module boundaries."""
 
+import math
 import os
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,8 +17,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 class Excerpt(NamedTuple):
     path: str
-    start: Seconds
-    end: Seconds
+    start: Seconds = 0
+    end: Seconds = math.inf
+    channel: int | None = None  # counted from 1
 
 
 # A file, a part of one, or samples shaped [samples] or [samples, channels].

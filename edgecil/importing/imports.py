@@ -16,6 +16,7 @@ from edgecil.core.embedding import Embedder
 from edgecil.core.errors import EdgecilError, require_choice
 from edgecil.core.examples import ExampleMaker
 from edgecil.core.progress import track
+from edgecil.core.redaction import host_of
 from edgecil.core.run import Recipe, Run, RunInfo, Stage, space_of
 from edgecil.core.table import Lesson, general_table
 from edgecil.core.units import PathLike
@@ -40,7 +41,7 @@ def import_model(
     storage.require_room_in(out, "run")
     if kind == "yamnet":
         data = _download(url, progress) if file is None else _read(file)
-        published = yamnet.read_yamnet(data, str(file or url))
+        published = yamnet.read_yamnet(data, str(file or "The download"))
     elif file is None:
         raise EdgecilError("PANNs' checkpoint must be given as a file.", "Download it from Zenodo's record 3987831.")
     else:
@@ -103,5 +104,7 @@ def _download(url: str, progress: bool) -> bytes:
                 bar.update(len(block))
     except (OSError, ValueError, HTTPException) as error:
         cause = getattr(error, "reason", error)
-        raise EdgecilError(f"Cannot download {url}: {cause}.", "Fetch it another way, and give the file.") from error
+        raise EdgecilError(
+            f"Cannot download it from {host_of(url) or 'there'}: {cause}.", "Fetch it another way, and give the file."
+        ) from error
     return bytes(data)

@@ -35,6 +35,7 @@ def adapt(
     *,
     domain: str,
     folds: Collection[int] | None = None,
+    channel: int | None = None,
     unlabelled: bool = False,
     progress: bool = False,
     **settings: Any,
@@ -49,7 +50,7 @@ def adapt(
             raise EdgecilError("The starter itself cannot be changed.", "Name a folder for the adapted run with -o.")
         out = run
     name, chosen, run = clean_domain_name(domain), AdaptSettings(**settings) if settings else None, open_run(run)
-    clips = find_any_clips(data, folds)
+    clips = find_any_clips(data, folds, channel=channel, known=run.labels)
     require_range("number of domains", len({*run.domains, name}), 1, MAX_DOMAINS)
     if unknown := sorted(set(labels_of(clips)) - set(run.labels)):
         raise EdgecilError(f"The run has no class {unknown[0]!r}.", "Rename it, or add it first with `edgecil extend`.")

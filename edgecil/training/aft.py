@@ -68,5 +68,7 @@ class Aft(FineTuning):
 
 def _noise_shape(table: PrototypeTable, size: int) -> Floats:
     """A square root of the learned features' covariance, scaled so that a radius keeps its meaning."""
-    covariance = table.covariance()[:size, :size]
+    strengths, axes = np.linalg.eigh(table.covariance()[:size, :size])
+    # Few clips leave directions empty, which the stored table's rounding may turn negative.
+    covariance = (axes * np.maximum(strengths, 0)) @ axes.T
     return np.linalg.cholesky(covariance / covariance.diagonal().mean() + 1e-4 * np.eye(size)).T.astype(np.float32)

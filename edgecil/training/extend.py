@@ -54,6 +54,7 @@ def extend(
     *,
     method: str = "head",
     folds: Collection[int] | None = None,
+    channel: int | None = None,
     search: bool = False,
     search_data: Data | None = None,
     progress: bool = False,
@@ -69,7 +70,8 @@ def extend(
         raise EdgecilError(f"The head method has no setting {next(iter(settings))!r}.", "Name a method that trains.")
     if (search and method != "aft") or (search_data is not None and not search):
         raise EdgecilError("The search is for AFT's weights.", "Pass --method aft and --search.")
-    chosen, run, clips = MethodSettings(**settings), open_run(run), find_clips(data, folds)
+    chosen, run = MethodSettings(**settings), open_run(run)
+    clips = find_clips(data, folds, channel=channel, known=run.labels, imported=set(run.tags) - set(run.outputs))
     _require_fit(run, clips, method, out)
     old_validation = _old_validation(run, search_data) if search else []
     storage.prepare_folder(out, "run")
@@ -176,6 +178,10 @@ def _require_fit(run: Run, clips: Sequence[Clip], method: str, out: PathLike) ->
 
 def _old_validation(run: Run, data: Data | None) -> list[Clip]:
     own = [clip for stage in run.stages_in(BASE) for clip in stage.validation_clips if Path(clip.path).is_file()]
-    if not (clips := [clip for clip in (own if data is None else find_clips(data)) if clip.label in run.outputs]):
+    if not (
+        clips := [
+            clip for clip in (own if data is None else find_clips(data, known=run.labels)) if clip.label in run.outputs
+        ]
+    ):
         raise EdgecilError("The search needs validation clips of the old classes.", "Name some with --search-data.")
     return clips

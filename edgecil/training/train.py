@@ -35,6 +35,7 @@ def train(
     *,
     from_run: Run | PathLike | None = None,
     folds: Collection[int] | None = None,
+    channel: int | None = None,
     progress: bool = False,
     **recipe: Any,
 ) -> Run:
@@ -44,7 +45,7 @@ def train(
     If the same call was interrupted before, it goes on from where that one stopped. Under `torchrun`, the
     processes share each batch, and the first one saves the run.
     """
-    clips = find_clips(data, folds)
+    clips = find_clips(data, folds, channel=channel)
     start = None if from_run is None else open_run(from_run)
     settings = recipe_for(clips, recipe, start)
     if len(labels_of(clips)) < 2:

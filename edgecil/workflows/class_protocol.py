@@ -86,6 +86,8 @@ def compare_classes(
     require_range("number of first classes", first, 2, len(labels) - 1)
     for subject, count in (("number of orders", orders), ("step", step), ("number of shots", shots)):
         require_range(subject, 1 if count is None else count, 1, 10_000)
+    storage.require_replaceable(Path(out, "results.json"), b'"acc_by_step"', 100_000)
+    pictures.require_room_for_picture(Path(out, "steps.png"))
     Path(out).mkdir(parents=True, exist_ok=True)
     corpus = read_corpus(clips, settings, progress)
     corpus.log_skipped()

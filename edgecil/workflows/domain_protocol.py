@@ -83,6 +83,8 @@ def compare_domains(
     order = _order(clips, domains)
     clips = [clip for clip in clips if clip.domain in order]
     settings, split, adapting = recipe_for(clips, recipe), choose_split(clips, split), AdaptSettings(batches=batches)
+    storage.require_replaceable(Path(out, "results.json"), b'"average_by_step"', 100_000)
+    pictures.require_room_for_picture(Path(out, "steps.png"))
     Path(out).mkdir(parents=True, exist_ok=True)
     corpus = read_corpus(clips, settings, progress)
     corpus.log_skipped()

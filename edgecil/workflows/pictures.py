@@ -17,6 +17,7 @@ from edgecil.core.units import Floats, PathLike
 from edgecil_device.evaluation import Evaluation
 
 FORMATS = ("png", "svg", "pdf")
+_LARGEST_BYTES = 10_000_000
 _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 25
 
@@ -62,10 +63,18 @@ def draw_tsne(features: Floats, labels: Sequence[str], path: PathLike) -> None:
         axes.legend(groups, names, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(names) // 26, fontsize=8)
 
 
-@contextmanager
-def _picture(path: PathLike, width: float, height: float) -> Iterator[Axes]:
+def require_room_for_picture(path: PathLike) -> str:
+    """Returns its format."""
     if (kind := Path(path).suffix.lower()[1:]) not in FORMATS:
         raise EdgecilError(f"Cannot draw {path}.", f"End its name with one of {', '.join(FORMATS)}.")
+    # A PDF names its maker near its end.
+    storage.require_replaceable(path, b"Matplotlib", _LARGEST_BYTES)
+    return kind
+
+
+@contextmanager
+def _picture(path: PathLike, width: float, height: float) -> Iterator[Axes]:
+    kind = require_room_for_picture(path)
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure, data = Figure((width, height)), io.BytesIO()

@@ -20,7 +20,7 @@ from edgecil.core.errors import EdgecilError, require_choice, require_range
 from edgecil.core.run import Run
 from edgecil.core.starter import open_run
 from edgecil.core.units import PathLike
-from edgecil.core.update import MAX_REVISION, Adapter, make_update
+from edgecil.core.update import FORMAT, MAX_REVISION, Adapter, make_update
 from edgecil_device.engine import engine_for, self_test_output
 from edgecil_export.onnx_writer import write_onnx
 from edgecil_export.quantize import quantize_adapter, quantize_kernels, zero_points
@@ -72,11 +72,13 @@ def export(
     signing_key = keys.find_key(key) if as_update else None
     if revision is not None:
         require_range("revision", revision, 1, MAX_REVISION)
-    if domain is None:
-        storage.require_room_in(out, "bundle")
-    elif len(run.domains) == 1:
-        raise EdgecilError(f"The run has no adapter for {domain!r}.", "Make one with `edgecil adapt`.")
+    if as_update:
+        storage.require_room_for_record(out, FORMAT)
     else:
+        storage.require_room_in(out, "bundle")
+    if domain is not None:
+        if len(run.domains) == 1:
+            raise EdgecilError(f"The run has no adapter for {domain!r}.", "Make one with `edgecil adapt`.")
         require_choice("adapter", domain, [name for name in run.domains if name != BASE])
     corpora = _corpora(run, [domain] if domain else list(run.domains), data, folds, progress)
     peaks = {} if data is None else {x: _peaks_with(run, x, corpus) for x, corpus in corpora.items()}
@@ -130,7 +132,7 @@ def _corpora(
     """Audio for each domain. One whose own audio is gone is verified on another's."""
 
     def read(clips: Data) -> Corpus:
-        found = find_any_clips(clips, folds)
+        found = find_any_clips(clips, folds, known=run.labels)
         corpus = Corpus(random.Random(0).sample(found, min(len(found), MAX_CLIPS)), run.front_end, progress)
         corpus.log_skipped()
         return corpus

@@ -86,6 +86,7 @@ def test_a_class_taught_in_two_domains_is_heard_in_both_and_takes_nothing(two_do
         assert [model.classify(samples).label for samples in (clip(name), muffled(clip(name)))] == [name] * 2
 
 
+@pytest.mark.training
 def test_a_class_taught_in_a_domain_survives_its_adapter_being_replaced(model, update, adapted, cellar, tmp_path):
     model.install(update)
     model.teach("chime", [muffled(samples) for samples in clips("chime")])
@@ -97,6 +98,7 @@ def test_a_class_taught_in_a_domain_survives_its_adapter_being_replaced(model, u
         edgecil.load(edgecil.export(again, tmp_path / "bundle")).install(update)
 
 
+@pytest.mark.training
 def test_a_running_listen_takes_up_an_adapter_and_outlives_bad_ones(bundle, update, cnn14, tmp_path):
     def hear(samples):
         listen.process.stdin.write((samples * 32767).astype("<i2").tobytes())

@@ -8,6 +8,7 @@ import pytest
 import edgecil
 from edgecil.core.audio import read_chunks
 from edgecil.workflows import sounds
+from parts import SoundServer
 from support import Running, cli, json_lines, rng
 
 
@@ -27,6 +28,7 @@ def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):
         assert heard == ["alarm", "chime"] or [*heard, listen.next_json()["label"]] == ["chime", "alarm", "chime"]
 
 
+@pytest.mark.training
 def test_real_recordings_are_heard_as_their_files_are(shared, play, tmp_path):
     bundle = edgecil.export(edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2, 3, 4]), tmp_path / "b")
     files = [min(next((shared / "esc10").glob(f"*{name}*")).glob("5-*")) for name in ("Rooster", "Baby")]
@@ -69,3 +71,22 @@ def test_doctor_reports_an_engine_that_crashes_and_times_the_other(bundle, play,
     checks = {check["name"]: check for check in json_lines("doctor", "-m", bundle, code=1)}
     assert "Illegal instruction" in checks["onnx"]["found"] and "--engine" in checks["onnx"]["hint"]
     assert all(checks[name]["passed"] for name in ("system", "tflite", "speed", "microphone pulse"))
+
+
+@pytest.mark.parametrize(("channel", "label"), [((), "siren"), (("--channel", 6), "buzzer")])
+def test_an_arrays_playback_is_heard_only_if_it_is_picked(bundle, monkeypatch, channel, label):
+    siren, buzzer = sounds.scene(["siren"], rng(), 8, 1), sounds.scene(["buzzer"], rng(), 8, 1)
+    with SoundServer(channels=6) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        server.start()
+        with Running("listen", "-m", bundle, "-i", "pulse", *channel, "--json") as listen:
+            listen.wait_for("Listening")
+            server.play(np.c_[np.tile(siren[:, None] / 10, 5), buzzer])
+            assert listen.next_json()["label"] == label
+            server.send_signal(signal.SIGSTOP)
+            listen.wait_for("stopped giving audio")
+
+
+def test_a_channel_that_the_microphone_lacks_is_named(bundle, server):
+    assert "no channel 2" in cli("listen", "-m", bundle, "-i", "pulse", "--channel", 2, code=1).stderr

@@ -195,3 +195,21 @@ def test_a_damaged_state_is_named_and_left_alone(bundle, state):
     with pytest.raises(EdgecilError, match=r"state\.sqlite"):
         edgecil.load(bundle, state)
     assert (state / "state.sqlite").read_text() == "not a database" * 99
+
+
+def test_a_second_correction_of_an_event_replaces_the_first(model):
+    (event,) = model.listen(clip("siren"))
+    for label, taught in (("cat", {"cat": 1}), (None, {None: 1}), ("ambulance", {"ambulance": 1})):
+        model.correct(event, label)
+        assert model.taught == taught
+    assert [event.label for event in model.listen(clip("siren"))] == ["ambulance"] and "cat" not in model.labels
+    model.undo()
+    assert model.taught == {None: 1}
+
+
+def test_several_events_are_corrected_at_once_or_not_at_all(model, bundle, state):
+    first, second = (event.id for event in model.listen(sounds.scene(["siren", "siren"], rng())))
+    own = "ambulance", "-m", bundle, "--state", state, "--event", first, "--event"
+    assert "Event 77 is not stored" in cli("correct", *own, 77, code=1).stderr and not model.taught
+    cli("correct", *own, second)
+    assert model.taught == {"ambulance": 2}

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import edgecil
 from edgecil.workflows import sounds
 from edgecil_device.service import outbox
-from parts import Mosquitto, Served, Subscriber, wait_until
+from parts import Mosquitto, Served, Subscriber, free_port, home_made_authority, wait_until, web_server
 from support import TRAINED, rng
 
 AWKWARD = ["<b>x</b>", "a/b+#", "../x", '犬 "\\']
@@ -172,3 +172,98 @@ def test_a_full_disk_does_not_stop_detection(bundle, tmp_path):
         "siren",
         "knock",
     ]
+
+
+def test_an_authority_made_as_mosquittos_manual_says_is_trusted_for_its_own_names(bundle, tmp_path):
+    (authority, certificate), received = home_made_authority(tmp_path), queue.Queue()
+
+    def take(request):
+        received.put(json.loads(request.rfile.read(int(request.headers["content-length"])))["label"])
+        request.send_response(200)
+        request.end_headers()
+
+    settings = "allow_anonymous true", f"certfile {certificate[0]}", f"keyfile {certificate[1]}"
+    with Mosquitto(*settings) as broker, web_server(take, certificate) as hook:
+        address = f"mqtts://localhost:{broker.start().port}"
+        with pytest.raises(edgecil.EdgecilError, match=r"certificate verify failed.*--ca-file"):
+            edgecil.fleet(broker=address)
+        with pytest.raises(edgecil.EdgecilError, match="mismatch"):
+            edgecil.fleet(broker=broker.address, ca_file=str(authority))
+        lines = ["[mqtt]", f"broker = '{address}'", "ca_file = 'ca.crt'"]
+        lines += ["[webhook]", f"url = 'https://{hook.replace('127.0.0.1', 'localhost')}/'", "ca_file = 'ca.crt'"]
+        with Served(*configured(tmp_path, bundle, *lines)) as device:
+            assert wait_until(lambda: edgecil.fleet(broker=address, ca_file=str(authority)))
+            device.hear(scene("siren"))
+            assert received.get(timeout=30) == "siren"
+
+
+def test_events_that_the_broker_refuses_wait_until_it_takes_them(bundle, tmp_path):
+    (rules := tmp_path / "rules").write_text("topic readwrite #\ntopic deny edgecil/devices/hall/events\n")
+    with (
+        Mosquitto("allow_anonymous true", f"acl_file {rules}") as broker,
+        Subscriber(broker.start().port) as subscriber,
+        Served(*configured(tmp_path, bundle, "[mqtt]", f"broker = '{broker.address}'")) as device,
+    ):
+        device.hear(scene("siren"))
+        wait_until(lambda: "Not authorized" in (device.get("/health")["receivers"]["broker"]["problem"] or ""))
+        assert device.get("/health")["receivers"]["broker"]["waiting"] == 1
+        rules.write_text("topic readwrite #\n")
+        broker.send_signal(signal.SIGHUP)
+        assert subscriber.events.get(timeout=30)["label"] == "siren"
+        wait_until(
+            lambda: device.get("/health")["receivers"]["broker"] == {"problem": None, "waiting": 0, "dropped": 0}
+        )
+
+
+def test_queued_events_outlast_a_stop_and_a_kill_and_are_sent_once(bundle, tmp_path):
+    posted = []
+
+    def take(request):
+        posted.append(json.loads(request.rfile.read(int(request.headers["content-length"])))["label"])
+        request.send_response(200)
+        request.end_headers()
+
+    def started(hook):
+        lines = "[mqtt]", f"broker = '{broker.address}'", "[webhook]", f"url = 'http://{hook}/'"
+        return Served(*configured(tmp_path, bundle, *lines))
+
+    def stop(device):
+        device.process.terminate()
+        assert device.process.wait(30) == 0
+
+    with Mosquitto() as broker, web_server(take) as hook:
+        with started(away := f"127.0.0.1:{free_port()}") as device:
+            device.hear(scene("siren", "knock"))
+            assert [device.next_json()["label"] for _ in range(2)] == ["siren", "knock"]
+            stop(device)
+        with started(away) as device:
+            assert device.get("/health")["receivers"]["broker"]["waiting"] == 2
+        with Subscriber(broker.start().port) as subscriber:
+            for name, count in (("alarm", 3), ("buzzer", 4)):
+                with started(hook) as device:
+                    device.hear(scene(name))
+                    wait_until(lambda count=count: len(posted) >= count and subscriber.events.qsize() >= count)
+                    stop(device)
+        assert [event["label"] for event in subscriber.events.queue] == posted == ["siren", "knock", "alarm", "buzzer"]
+
+
+@pytest.mark.parametrize("changed", [(), ("-i", "other.wav")], ids=["the same settings", "other settings"])
+def test_an_old_will_does_not_mark_a_working_device_offline(bundle, broker, tmp_path, changed):
+    arguments, topic = (
+        configured(tmp_path, bundle, "[mqtt]", f"broker = '{broker.address}'"),
+        "edgecil/devices/hall/availability",
+    )
+
+    def said():
+        return [payload for name, payload in subscriber.all.copy() if name == topic]
+
+    with Subscriber(broker.port) as subscriber, Served(*arguments) as old:
+        wait_until(said)
+        # As after a power cut, the broker does not notice at once.
+        old.process.send_signal(signal.SIGSTOP)
+        with Served(*arguments, *changed) as new:
+            wait_until(lambda: not new.get("/health")["receivers"]["broker"]["problem"])
+            # Under the same id, the will comes before the new connection, and never after.
+            if changed:
+                old.process.kill()
+            wait_until(lambda: "offline" in said() and said()[-1] == "online", 30 if changed else 10)

@@ -96,7 +96,7 @@ def test_a_slow_worker_drops_and_counts_audio_and_a_stuck_one_starves_the_watchd
 
     monkeypatch.setattr(Channel, "hear", slowly)
     monkeypatch.setattr(feed, "MOST_DELAY", 0.3)
-    monkeypatch.setattr("edgecil_device.sources.STANDARD_INPUT", reading)
+    monkeypatch.setattr("edgecil_device.sources.opening.STANDARD_INPUT", reading)
     monkeypatch.setenv("NOTIFY_SOCKET", f"@edgecil-test-{os.getpid()}")
     with (
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,

@@ -184,3 +184,33 @@ def test_systemd_takes_the_unit_and_hears_that_it_is_ready(bundle, tmp_path):
         systemd.settimeout(30)
         with Served("-m", bundle, "-i", "-", env=os.environ | {"NOTIFY_SOCKET": f"@edgecil-unit-{os.getpid()}"}):
             wait_until(lambda: systemd.recv(99) == b"READY=1")
+
+
+def test_two_services_on_one_state_keep_each_others_settings(bundle, tmp_path):
+    def serve(name):
+        (tmp_path / f"{name}.toml").write_text(f"name = '{name}'")
+        return Served(tmp_path / f"{name}.toml", "-m", bundle, "-i", "-")
+
+    def thresholds(device):
+        return {label: value for label, value in device.get("/api/status")["thresholds"].items() if value != 0.4}
+
+    with serve("hall") as hall, serve("hall") as twin, serve("gate") as gate:
+        for device, change in ((hall, {"siren": 0.6}), (gate, {"siren": 0.7}), (twin, {"knock": 0.8})):
+            assert device.request("/api/thresholds", change, "PUT")[0] == 200
+        wait_until(lambda: thresholds(hall) == {"siren": 0.6, "knock": 0.8})
+    with serve("hall") as hall, serve("gate") as gate:
+        assert [thresholds(hall), thresholds(gate)] == [{"siren": 0.6, "knock": 0.8}, {"siren": 0.7}]
+
+
+def test_the_unit_runs_the_model_that_serve_would(bundle, two_domains, tmp_path, monkeypatch):
+    monkeypatch.chdir(bundle.parent)
+    monkeypatch.setenv("EDGECIL_MODEL", bundle.name)
+    assert f'"--model" "{bundle}"' in cli("unit").stdout
+    (config := tmp_path / "device.toml").write_text(f"model = '{two_domains}'")
+    assert "--model" not in cli("unit", config).stdout
+    for arguments, domains in (((), 1), ((config,), 2), ((config, "-m", bundle), 1)):
+        with Served(*arguments, "-i", "-") as device:
+            status = device.get("/api/status")
+            assert (len(status["domains"]), len(status["labels"])) == (domains, 4)
+    monkeypatch.setenv("EDGECIL_TOKEN", "hunter2")
+    assert "under [web]" in cli("unit", config, code=1).stderr

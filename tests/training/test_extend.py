@@ -72,3 +72,11 @@ def test_new_classes_reach_every_domain_and_adapters_are_not_overwritten(adapted
     assert "chime" in edgecil.extend(adapted, chimes, tmp_path).domains["cellar"].labels
     with pytest.raises(EdgecilError, match="overwrite the adapters"):
         edgecil.extend(tmp_path, chimes, tmp_path, method="aft")
+
+
+def test_aft_extends_a_run_of_very_few_clips(tmp_path):
+    few = sounds.write_dataset(tmp_path / "few", ["siren", "knock"], 5, rng())
+    run = edgecil.train(few, tmp_path / "run", epochs=30, augment=False)
+    more = sounds.write_dataset(tmp_path / "more", ["chirp", "alarm"], 5, rng())
+    model = edgecil.load(edgecil.extend(run, more, tmp_path / "aft", method="aft", batches=10))
+    assert [model.evaluate(folder).accuracy for folder in (few, more)] == [1, 1]

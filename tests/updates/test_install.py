@@ -44,13 +44,6 @@ def write(tmp_path, update, paired):
     return write
 
 
-@pytest.fixture(scope="module")
-def new_backbone(run, work):
-    data = sounds.write_dataset(work / "chirps", ["chirp"], 6, rng())
-    edgecil.export(edgecil.extend(run, data, work / "aft", method="aft", batches=30), work / "aft-bundle")
-    return open_bundle(work / "aft-bundle")
-
-
 def test_keygen_keeps_its_key_private_and_never_replaces_it(tmp_path):
     first, second = (cli("keygen").stdout.strip() for _ in range(2))
     (private,) = tmp_path.rglob("signing.key")

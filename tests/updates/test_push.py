@@ -9,8 +9,9 @@ from simulated import simulated_device
 
 import edgecil
 from edgecil.core import keys
-from edgecil.core.update import make_update, open_update
+from edgecil.core.update import Terms, make_update, open_update
 from edgecil.workflows import sounds
+from edgecil_device.updates.superseding import superseded
 from parts import Mosquitto, Served, free_port, wait_until
 from support import TRAINED, cli, clips, json_lines, muffled, rng
 
@@ -49,6 +50,7 @@ def results(outcomes):
     return {outcome.device: outcome.result for outcome in outcomes}
 
 
+@pytest.mark.training
 def test_the_whole_story(run, bundle, cellar, tmp_path):
     """A device does badly in a new room, is sent an adapter, and does well, with no restart."""
 
@@ -182,3 +184,103 @@ def test_a_served_device_takes_updates_from_its_group_alone(bundle, broker, sign
         (report,) = json_lines("fleet", "--broker", broker.address, "--group", "farm/#1")
         assert (report["backbone"], report["adapters"], report["revision"]) == ("tc-resnet8", ["cellar"], 5)
         assert pi.get("/api/status")["revision"] == 5
+
+
+@pytest.fixture
+def taught(bundle, tmp_path):
+    model = edgecil.load(bundle, tmp_path / "teacher")
+    model.teach("chime", clips("chime", 2))
+    model.save_taught(tmp_path / "chime.taught")
+    return tmp_path / "chime.taught"
+
+
+@pytest.mark.parametrize("by_broker", [False, True])
+def test_a_folder_or_a_taught_file_that_is_pushed_four_times_is_rolled_back_by_one(
+    bundle, two_domains, taught, broker, tmp_path, by_broker
+):
+    (tmp_path / "pi.toml").write_text(f"trust = ['{edgecil.keygen()}']\n[mqtt]\nbroker = '{broker.address}'")
+    with Served(tmp_path / "pi.toml", "-m", bundle, "-i", "-") as pi:
+        reach, model = {"broker": broker.address} if by_broker else {"hosts": [pi.host]}, edgecil.load(bundle)
+        wait_until(lambda: edgecil.fleet(**reach))
+        # The second time round, each has been rolled back before.
+        for path in (two_domains, taught) * 2:
+            outcomes = [outcome for _ in range(4) for outcome in edgecil.push(path, **reach)]
+            assert {(x.result, x.revision) for x in outcomes} == {("done", model.revision)} and model.revision
+            edgecil.rollback(**reach)
+            assert (model.revision, model.domains, model.labels) == (0, ["base"], TRAINED)
+
+
+def test_a_repeat_reaches_only_those_that_lack_it(device, broker, two_domains, bundle, taught):
+    reach = {"broker": broker.address}
+    with device(broker, "a") as first, device(broker, "b") as second:
+        for path in (two_domains, bundle, two_domains, taught):
+            edgecil.push(path, **reach)
+        assert first.domains == ["base", "cellar"]
+        second.forget("chime")
+        wait_until(lambda: "were forgotten there" in cli("fleet", "--broker", broker.address).stdout)
+        assert results(edgecil.push(taught, **reach)) == {"a": "done", "b": "done"}
+        assert [(len(x.installer.installs()), x.taught) for x in (first, second)] == [
+            (4, {"chime": 2}),
+            (5, {"chime": 2}),
+        ]
+
+
+def test_a_revision_that_does_not_exist_cannot_be_rolled_back(device, broker, signed, bundle, tmp_path):
+    with device(broker, "a") as model, Served("-m", bundle, "-i", "-", "--state", tmp_path / "a") as pi:
+        edgecil.push(signed(5), broker=broker.address)
+        for reach in (["--broker", broker.address], [pi.host]):
+            assert "No device reports revision 7" in cli("rollback", *reach, "--revision", 7, code=1).stderr
+        assert results(edgecil.push(signed(7), broker=broker.address)) == {"a": "done"}
+        model.rollback(7)
+        with pytest.raises(edgecil.EdgecilError, match="not installed"):
+            model.rollback(7)
+
+
+def test_a_new_device_takes_only_the_versions_that_it_would_keep(device, broker, signed):
+    for revision in range(1, 11):
+        edgecil.push(signed(revision, "attic" if revision == 2 else "cellar"), broker=broker.address)
+    with device(broker, "new") as model:
+        wait_until(lambda: model.revision == 10)
+        assert [x.revision for x in model.installer.installs()] == [2, 8, 9, 10]
+        assert results(edgecil.rollback(broker=broker.address)) == {"new": "done"} and model.revision == 9
+
+
+@pytest.mark.parametrize(
+    ("kinds", "needless"), [("bbbbb", {0, 1}), ("bcbbbb", {2}), ("babbbb", {2}), ("aacaaa", {0}), ("babaaabb", {0, 1})]
+)
+def test_a_version_that_a_later_update_may_build_on_is_not_superseded(kinds, needless):
+    names = {"a": "adapter", "b": "bundle", "c": "classes"}
+    assert superseded(Terms(names[x], number, "", "", 0, "", 2) for number, x in enumerate(kinds)) == needless
+
+
+def test_undo_leaves_pushed_classes_to_rollback(model, taught):
+    model.teach("bird", clips("chirp", 1))
+    model.install(taught)
+    model.install(taught)
+    assert model.undo() == "teaching 'bird'"
+    with pytest.raises(edgecil.EdgecilError, match=r"nothing to undo.*rollback"):
+        model.undo()
+    assert (model.revision, model.taught) == (1, {"chime": 2})
+    assert (model.rollback(), model.taught) == (0, {})
+
+
+def test_forgetting_pushed_examples_spares_the_built_in_class_after_their_rollback(model, bundle, tmp_path):
+    teacher = edgecil.load(bundle, tmp_path / "teacher")
+    teacher.teach("siren", clips("siren", 1))
+    teacher.save_taught(tmp_path / "siren.taught")
+    model.install(tmp_path / "siren.taught")
+    model.forget("siren")
+    model.rollback()
+    assert model.labels == TRAINED
+
+
+def test_a_key_that_only_the_configuration_trusts_binds_install_too(bundle, update, signed, tmp_path):
+    (config := tmp_path / "pi.toml").write_text(f"trust = ['{edgecil.keygen()}']")
+    with Served(config, "-m", bundle, "-i", "-"):
+        pass
+    assert "not signed" in cli("install", update, "-m", bundle, code=1).stderr
+    cli("install", signed(5), "-m", bundle)
+    assert edgecil.trust() == [edgecil.keygen()]
+    config.write_text("")
+    with Served(config, "-m", bundle, "-i", "-") as pi:
+        assert "does not trust" in cli("push", signed(6), pi.host, code=1).stderr and not edgecil.trust()

@@ -2,6 +2,7 @@
 
 import difflib
 import ipaddress
+import os
 import re
 import socket
 import tomllib
@@ -19,7 +20,8 @@ from edgecil.core.units import PathLike, Seconds
 from edgecil_device import events
 from edgecil_device.broker import BrokerSettings
 from edgecil_device.database import Database
-from edgecil_device.sources import kind_of
+from edgecil_device.sources.opening import kind_of
+from edgecil_device.sources.source import SourceOptions
 from edgecil_device.stream import DEFAULT_HOP
 
 DEFAULT_PORT = 8417
@@ -31,13 +33,11 @@ class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class SourceSettings(_Section, frozen=True):
+class SourceSettings(SourceOptions, frozen=True, kw_only=True):
     name: str | None = None
     # As `listen --input`. None is the default microphone.
     input: str | None = None
     domain: str | None = None
-    rate: int | None = None
-    channels: int = 1
 
 
 class WebSettings(_Section, frozen=True):
@@ -63,6 +63,7 @@ class LogSettings(_Section, frozen=True):
 class WebhookSettings(_Section, frozen=True):
     url: str
     token: str | None = None
+    ca_file: str | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"https?://[!-?A-~]+(/[!-~]*)?", self.url) or not (self.token or "").isprintable():
@@ -107,9 +108,24 @@ class Config(_Section, frozen=True):
     @property
     def device_name(self) -> str:
         """Many Pis share a host name, so by default it ends in a mark of this machine and this state."""
+        return clean_label(self.name or f"{socket.gethostname().replace('-', '_')}_{self._mark[:6]}", "device's name")
+
+    @property
+    def scope(self) -> str:
+        """What this service keeps its own records under, in a state that others may share."""
+        return f"service {self.name or ''}"
+
+    @property
+    def identity(self) -> str:
+        """The same at each start. Two services that run at once differ in their machine, their port or their name."""
+        own = [self._mark, self.device_name, self.web.host, self.web.port, [x.input for x in self.source]]
+        # With neither a port nor a name of its own, there may be several that are alike.
+        return storage.digest(msgspec.json.encode(own if self.web.port or self.name else [own, os.getpid()]))
+
+    @property
+    def _mark(self) -> str:
         ids = b"".join(path.read_bytes() for path in map(Path, _MACHINE_IDS) if path.is_file())
-        mark = storage.digest(ids + bytes(Database(self.state).path))[:6]
-        return clean_label(self.name or f"{socket.gethostname().replace('-', '_')}_{mark}", "device's name")
+        return storage.digest(ids + bytes(Database(self.state).path))
 
 
 def is_loopback(host: str) -> bool:
@@ -119,14 +135,16 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def read_config(path: PathLike | None, **options: Any) -> Config:
-    """`options` are those of `edgecil serve`, and replace what the file says."""
-    fields = {} if path is None else _read_toml(Path(path))
+def read_config(path: PathLike | None, default_model: str | None = None, **options: Any) -> Config:
+    """`options` are those of `edgecil serve`, and replace what the file says. `input` may be a list."""
+    fields: dict[str, Any] = {"model": default_model} | ({} if path is None else _read_toml(Path(path)))
+    inputs = options.pop("input", [])
     try:
         web, source = (
-            _take(options, names) for names in (("host", "port", "token"), ("input", "rate", "channels", "domain"))
+            _take(options, names) for names in (("host", "port", "token"), ("domain", *SourceOptions.__struct_fields__))
         )
-        sources = [{}] if "input" in source else fields.get("source") or [{}]
+        named = [{"input": x} for x in (inputs if isinstance(inputs, list) else [inputs])]
+        sources = named or fields.get("source") or [{}]
         fields |= options | {"web": fields.get("web", {}) | web, "source": [x | source for x in sources]}
         return msgspec.convert(fields, Config, strict=False)
     except TypeError as error:
@@ -154,6 +172,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         fields["source"] = [fields["source"]]
     # A service has no telling what folder it starts in, so paths start from the file's.
     places = [(fields, "model"), (fields, "state"), (fields.get("log"), "file"), (fields.get("mqtt"), "ca_file")]
+    sources = fields["source"] if isinstance(fields.get("source"), list) else []
+    places += [(section, "ca_file") for section in (fields.get("webhook"), *sources)]
     for section, key in places:
         if isinstance(section, dict) and isinstance(section.get(key), str) and (key, section[key]) != ("model", NAME):
             section[key] = str(path.absolute().parent / Path(section[key]).expanduser())

@@ -6,11 +6,10 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from edgecil.core.audio import require_finite
 from edgecil.core.errors import EdgecilError
 from edgecil.core.units import Floats, Seconds
 from edgecil_device.service.config import SourceSettings
-from edgecil_device.sources import kind_of, open_source
+from edgecil_device.sources.opening import kind_of, open_source
 
 # A source that gives nothing, or nothing but one value, for this long is unhealthy.
 DEAF_SECONDS: Seconds = 3
@@ -54,7 +53,8 @@ class Feed:
         comes_back = kind_of(self._settings.input) in ("microphone", "camera")
         while not stopping.is_set():
             try:
-                self._read(stopping)
+                has_ended = self._read(stopping)
+                comes_back = comes_back and not has_ended
                 failure = self.problem if comes_back else "Its audio has ended."
             except (EdgecilError, OSError) as error:
                 failure = str(error)
@@ -69,21 +69,22 @@ class Feed:
             self._room.notify()
             return self._pieces.popleft() if self._pieces else None
 
-    def _read(self, stopping: threading.Event) -> None:
+    def _read(self, stopping: threading.Event) -> bool:
+        """Whether its audio came to an end."""
         settings = self._settings
-        with open_source(settings.input, self._model_rate, settings.rate, settings.channels) as source:
+        with open_source(settings.input, self._model_rate, settings) as source:
             opened, is_microphone = time.monotonic(), kind_of(settings.input) == "microphone"
             # One that was all zeros before has to prove itself.
             self._varied = self._varied or opened
             logger.log(logging.DEBUG if self.seconds else logging.INFO, "Listening to %s.", source.name)
             for chunk in filter(len, source.chunks):
-                require_finite(chunk, source.name)
                 self._arrived, self._failure = time.monotonic(), None
                 if chunk.max() != chunk.min():
                     self._varied = self._arrived
                 self._put(chunk, source.rate)
                 if stopping.is_set() or (is_microphone and self._arrived - max(self._varied, opened) > REOPEN_SECONDS):
-                    return
+                    return False
+        return True
 
     def _put(self, samples: Floats | None, rate: int) -> None:
         with self._room:

@@ -26,11 +26,17 @@ class Outbox(Generic[Item]):
         self.problem: str | None = None
         self.dropped = 0
         self._items: deque[Item] = deque(maxlen=MOST_WAITING)
-        self._changed, self._busy = threading.Condition(), False
+        self._changed = threading.Condition()
+        # The one that is being delivered, if any.
+        self._taken: list[Item] = []
 
     @property
     def waiting(self) -> int:
-        return len(self._items) + self._busy
+        return len(self._items) + len(self._taken)
+
+    def unsent(self) -> list[Item]:
+        with self._changed:
+            return [*self._taken, *self._items]
 
     def put(self, item: Item) -> None:
         with self._changed:
@@ -41,25 +47,26 @@ class Outbox(Generic[Item]):
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
             with self._changed:
-                self._busy = False
+                self._taken = []
                 self._changed.notify_all()
                 if not self._changed.wait_for(lambda: self._items, 1):
                     continue
-                item, self._busy = self._items.popleft(), True
-            while not self._try(item) and not stopping.wait(RETRY_SECONDS):
+                self._taken = [item := self._items[0]]
+                self._items.popleft()
+            while not self._try(item, stopping) and not stopping.wait(RETRY_SECONDS):
                 pass
 
     def flush(self, seconds: Seconds) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self.waiting or self.problem, seconds)
 
-    def _try(self, item: Item) -> bool:
+    def _try(self, item: Item, stopping: threading.Event) -> bool:
         """Whether it is done with."""
         try:
             self._deliver(item)
         except (OSError, Undeliverable) as error:
-            problem = str(getattr(error, "reason", None) or error)
-            if problem != self.problem:
+            problem = str(error)
+            if problem != self.problem and not stopping.is_set():
                 logging.getLogger("edgecil").warning("Events do not reach the %s: %s", self.name, problem)
             self.problem, self.dropped = problem, self.dropped + isinstance(error, Undeliverable)
             return isinstance(error, Undeliverable)

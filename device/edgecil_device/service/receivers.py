@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.error import HTTPError, URLError
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
 
 import msgspec
 
@@ -13,6 +13,7 @@ from edgecil.core.units import Seconds
 from edgecil_device.service.channel import Notice
 from edgecil_device.service.config import WebhookSettings
 from edgecil_device.service.outbox import Undeliverable
+from edgecil_device.tls import describe_failure, tls_context
 
 WEBHOOK_SECONDS: Seconds = 10
 _TAIL_BYTES = 20_000
@@ -57,7 +58,8 @@ class Webhook:
     """Its address is a secret, and never appears in a message."""
 
     def __init__(self, settings: WebhookSettings) -> None:
-        self._url, self._opener, self._server_errors = settings.url, build_opener(_NoRedirects), 0
+        self._url, self._server_errors = settings.url, 0
+        self._opener = build_opener(_NoRedirects, HTTPSHandler(context=tls_context(settings.ca_file)))
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
 
@@ -75,6 +77,8 @@ class Webhook:
                 raise OSError(f"it answers {error.code}") from None
             self._server_errors = 0
             raise Undeliverable(f"it answers {error.code}") from None
+        except URLError as error:
+            raise OSError(describe_failure(error.reason)) from None
         except HTTPException as error:
             raise OSError(f"its answer is not HTTP ({type(error).__name__})") from None
         self._server_errors = 0

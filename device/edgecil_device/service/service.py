@@ -30,9 +30,11 @@ from edgecil_device.service.lesson import Lessons
 from edgecil_device.service.outbox import Outbox
 from edgecil_device.service.receivers import EventLog, Webhook
 from edgecil_device.service.sensors import Sensors
+from edgecil_device.service.unsent import UnsentEvents
 from edgecil_device.snapshot import Wanted
-from edgecil_device.sources import require_settings
+from edgecil_device.sources.choosing import note_twins
 from edgecil_device.updates.agent import Agent
+from edgecil_device.updates.trust import note_configured_keys
 
 RECENT_EVENTS = 50
 # With no labels chosen, a model with more than this gets sensors only for what it was taught.
@@ -52,6 +54,10 @@ class Service:
         runtime = Runtime(open_model(config.model), Database(config.state), config.engine, config.threads, wanted)
         self.model = Model(runtime, config.trusted_keys)
         self.model.stream(config.hop)
+        try:
+            note_configured_keys(runtime.database, config.scope, config.trusted_keys)
+        except StateError as error:
+            logger.warning("`install` cannot be told which keys are trusted. %s", error)
         self.controls, self.lessons = Controls(config, self.model), Lessons(runtime)
         self.recent: deque[Notice] = deque(maxlen=RECENT_EVENTS)
         self.counts: Counter[tuple[str, str]] = Counter()
@@ -59,8 +65,8 @@ class Service:
         self.ended, self.fault = threading.Event(), ""
         self._has_work, self._deaf, self._worked = threading.Event(), threading.Event(), time.monotonic()
         self.channels: dict[str, Channel] = {}
+        note_twins(source.input for source in config.source if source.input)
         for name, source in config.sources.items():
-            require_settings(source.input, source.rate, source.channels)
             feed = Feed(name, source, self.model.sample_rate, self._has_work)
             self.channels[name] = Channel(feed, runtime, config.hop, self.name, self._on_event)
         log = EventLog(
@@ -74,6 +80,8 @@ class Service:
         self._jobs: list[Callable[[threading.Event], None]] = [self._keep_up]
         self.link = self._join_broker(config.mqtt) if config.mqtt else None
         self.outboxes: list[Outbox[Any]] = [self._keeper, *self._after_keeping, *self._at_once]
+        receivers = [outbox for outbox in (*self._after_keeping, *self._at_once) if outbox.name != "output"]
+        self._unsent = UnsentEvents(runtime.database, config.scope, receivers)
 
     def __enter__(self) -> Self:
         self._exit, stopping = ExitStack(), threading.Event()
@@ -88,13 +96,16 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """The sounds that are going on are still reported."""
+        """The sounds that are going on are still reported, and events that cannot be sent now are kept."""
         with self._exit:
             self._deaf.set()
             self._has_work.set()
             self._worker.join(_FLUSH_SECONDS)
             for outbox in self.outboxes:
                 outbox.flush(_FLUSH_SECONDS)
+            for notice, _heard in self._keeper.unsent():
+                self._pass_on(notice)
+            self._unsent.keep()
 
     def problem(self) -> str | None:
         """None while every source delivers audio, and the worker takes it."""
@@ -137,6 +148,8 @@ class Service:
         while not stopping.wait(_TICK_SECONDS):
             with suppress(StateError):
                 self.model.runtime.current().memory.current()
+                self.controls.refresh()
+                self._unsent.forget_sent()
             problems = {name: channel.feed.problem for name, channel in self.channels.items()}
             for name, problem in (problems | ({"MQTT": self.link.problem} if self.link else {})).items():
                 if problem != said.get(name):
@@ -152,11 +165,14 @@ class Service:
 
     def _keep(self, keeper: EventKeeper, found: tuple[Notice, Heard]) -> None:
         self.recent.append(notice := msgspec.structs.replace(found[0], id=keeper.keep(found[1]).id))
+        self._pass_on(notice)
+
+    def _pass_on(self, notice: Notice) -> None:
         for outbox in self._after_keeping:
             outbox.put(notice)
 
     def _join_broker(self, settings: BrokerSettings) -> Link:
-        link = Link(settings, self.name)
+        link = Link(settings, self.name, self.config.identity)
         topic = f"{link.topics.device(self.name)}/events"
         sensors = Sensors(link, self.name, self.channels, settings.home_assistant)
 

@@ -24,7 +24,7 @@ def health(service: Service) -> dict[str, Any]:
     }
     receivers = {
         outbox.name: {
-            "problem": service.link.problem if service.link and outbox.name == "broker" else outbox.problem,
+            "problem": (service.link.problem if service.link and outbox.name == "broker" else None) or outbox.problem,
             "waiting": outbox.waiting,
             "dropped": outbox.dropped,
         }

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgecil.core.errors import EdgecilError
+from edgecil.core.starter import is_starter, open_model
+from edgecil.core.storage import require_replaceable
 from edgecil.core.units import PathLike
 from edgecil_device.database import Database
 from edgecil_device.service.config import read_config
@@ -36,17 +38,33 @@ WantedBy=multi-user.target
 """
 
 
-def unit(config: PathLike | None = None) -> str:
-    """A unit that serves `config` as the present user, with this Python and this user's state."""
+def unit(config: PathLike | None = None, out: PathLike | None = None) -> str:
+    """A unit that serves `config` as `edgecil serve` would here: with this user, Python, state and $EDGECIL_MODEL.
+
+    It is also written to `out`.
+    """
     settings = read_config(config)
     if any(source.input == "-" for source in settings.source):
         raise EdgecilError("A service has no standard input to listen to.", "Name a microphone or a camera.")
+    if os.environ.get("EDGECIL_TOKEN") not in (None, "", settings.web.token):
+        raise EdgecilError(
+            "The service would not have the token in EDGECIL_TOKEN, and any user can read a unit.",
+            "Set `token` under [web] in the configuration.",
+        )
     arguments = [] if config is None else [str(Path(config).absolute())]
+    if not settings.model and (model := os.environ.get("EDGECIL_MODEL")) and not is_starter(model):
+        open_model(model)
+        arguments += ["--model", str(Path(model).absolute())]
     arguments += [] if settings.state else ["--state", str(Database(None).path.parent)]
     command = " ".join(
         [_quoted(sys.executable), "-P -m edgecil serve", *(_quoted(x).replace("$", "$$") for x in arguments)]
     )
-    return _UNIT.format(user=getpass.getuser(), uid=os.getuid(), command=command)
+    text = _UNIT.format(user=getpass.getuser(), uid=os.getuid(), command=command)
+    if out is not None:
+        if Path(out).is_file():
+            require_replaceable(out, b"\nDescription=edgecil", 1_000)
+        Path(out).write_text(text, "utf-8")
+    return text
 
 
 def notify(message: str) -> None:

@@ -12,9 +12,10 @@ import msgspec
 
 from edgecil.core.errors import EdgecilError, StateError
 from edgecil.core.units import Seconds
-from edgecil_device.broker import ONLINE, BrokerError, Link
+from edgecil_device.broker import BrokerError, Link
 from edgecil_device.updates.installer import Installer
 from edgecil_device.updates.report import Posting, make_report
+from edgecil_device.updates.superseding import superseded
 
 HEARTBEAT_SECONDS: Seconds = 30
 RETRY_SECONDS: Seconds = 20
@@ -69,8 +70,14 @@ class Agent:
         # Offers that waited on the broker come in any order.
         self._link.catch_up()
         due, self._pending, obstacle = self._due(), set(), None
+        trusted_offers = (x.offer for x in self._ours() if x.offer.key in trusted and x.offer.is_signed)
+        needless = superseded(offer.terms for offer in trusted_offers)
+        needless -= {install.revision for install in self._installer.installs()}
         for posting in due:
             terms = posting.offer.terms
+            if terms.kind != "rollback" and terms.revision in needless:
+                self._answers[posting.sending] = "Later updates on the broker replace it. Export it again."
+                continue
             try:
                 # If a later one went first, the earlier one would be too old for good.
                 if obstacle:
@@ -87,11 +94,13 @@ class Agent:
                     self._pending.add(posting.sending)
                     self._retry_at = time.monotonic() + RETRY_SECONDS
 
+    def _ours(self) -> list[Posting]:
+        present = (x for x, connection in list(self._postings.values()) if connection == self._link.connections)
+        return [x for x in present if (x.devices is None or self._name in x.devices) and self._name not in x.spared]
+
     def _due(self) -> list[Posting]:
         """Rollbacks first, so that what they take back is never installed."""
-        present = (x for x, connection in list(self._postings.values()) if connection == self._link.connections)
-        ours = (x for x in present if x.devices is None or self._name in x.devices)
-        due = (x for x in ours if x.sending not in self._answers or x.sending in self._pending)
+        due = (x for x in self._ours() if x.sending not in self._answers or x.sending in self._pending)
         return sorted(due, key=lambda x: (x.offer.terms.kind != "rollback", x.offer.terms.revision))
 
     def _fetch(self, posting: Posting) -> bytes:
@@ -110,6 +119,5 @@ class Agent:
         report = make_report(self._name, self._installer, self._problem(), self._answers)
         news = msgspec.structs.replace(report, last_contact=self._link.connections)
         if news != self._reported[0] or time.monotonic() > self._reported[1] + HEARTBEAT_SECONDS:
-            self._link.publish(self._link.topics.availability(self._name), ONLINE, retain=True)
             self._link.publish(self._link.topics.report(self._name), msgspec.json.encode(report), retain=True)
             self._reported = news, time.monotonic()

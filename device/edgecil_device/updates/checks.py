@@ -39,6 +39,9 @@ def checked_record(runtime: Runtime, terms: Terms, body: bytes) -> Record:
             return Record(ADAPTER, adapter, classifier.model.space)
         snapshot, change = classifier.memory.current(), msgspec.msgpack.decode(body, type=Teach)
         require_usable(change, snapshot, "The update")
+        for sent, known in zip(change.examples, snapshot.respelled(change).examples, strict=True):
+            if sent.label != known.label:
+                raise EdgecilError(f"The update has {sent.label!r}, and this device {known.label!r}.", "Rename one.")
         require_room_for(len(snapshot.knowledge.labels | {x.label for x in change.examples if x.label}))
         return Record(CHANGE, change, classifier.model.space)
 

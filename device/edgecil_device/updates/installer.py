@@ -11,30 +11,18 @@ from edgecil.core.domain import FeatureMap
 from edgecil.core.errors import EdgecilError
 from edgecil.core.parts import Parts
 from edgecil.core.update import Offer, Terms, require_size
+from edgecil_device.changes import Teach
 from edgecil_device.database import Records
+from edgecil_device.following import Following
+from edgecil_device.installs import INSTALLS, Install, read_installs, revision_of
 from edgecil_device.runtime import BUNDLE, Runtime
 from edgecil_device.snapshot import Snapshot, chained
 from edgecil_device.state import CHANGE, SPACE, KeptSpace
 from edgecil_device.updates.checks import checked_record, require_backbone
-from edgecil_device.updates.trust import require_signature, trusted_keys
+from edgecil_device.updates.trust import configured_keys, require_signature, trusted_keys
 
 # How many bundles, and adapters of one domain, stay on the device. All but the last are there to roll back to.
 KEPT_VERSIONS = 3
-_INSTALLS = "installs"
-
-
-class Install(msgspec.Struct, frozen=True):
-    revision: int
-    kind: str
-    subject: str
-    sha256: str
-    # The record that holds it. None once that is gone.
-    record: int | None
-    rolled_back: bool = False
-
-
-def revision_of(installs: list[Install]) -> int:
-    return max((x.revision for x in installs if not x.rolled_back), default=0)
 
 
 class Installer:
@@ -43,9 +31,15 @@ class Installer:
     def __init__(self, runtime: Runtime, also_trusted: Collection[str] = ()) -> None:
         self.runtime, self._database, self._also_trusted = runtime, runtime.database, also_trusted
         self._lock = threading.Lock()
+        self._in_force = Following(self._database, self._find_in_force)
 
     def installs(self) -> list[Install]:
-        return self._database.get(_INSTALLS, list[Install]) or []
+        with self._database.reading() as records:
+            return read_installs(records) if records else []
+
+    def in_force(self) -> dict[str, int]:
+        """The revision of the bundle in use, and of all pushed classes that were not forgotten since, by hash."""
+        return self._in_force.current()
 
     def trusted(self) -> list[str]:
         return [*trusted_keys(self._database), *self._also_trusted]
@@ -55,12 +49,15 @@ class Installer:
 
         A `local` one comes from the device's own user. It needs no signature until the device trusts a key.
         """
-        require_signature(offer, None if local and (unsigned or not self.trusted()) else self.trusted())
+        trusted = [*self.trusted(), *(configured_keys(self._database) if local else ())]
+        require_signature(offer, None if local and (unsigned or not trusted) else trusted)
         terms = offer.terms
         storage.require_version(terms.version, "The update")
         if terms.kind == "rollback":
             return self.roll_back(terms.revision) is not None
         if terms.kind == "status" or self._has(self.installs(), terms, local):
+            return False
+        if not terms.revision and terms.sha256 in self.in_force():
             return False
         require_size(terms.size)
         if not isinstance(self.runtime.named, Bundle):
@@ -80,7 +77,7 @@ class Installer:
             classifier = self.runtime.current()
             before = classifier.memory.current()
             with self._database.writing() as records:
-                installs: list[Install] = records.get(_INSTALLS, list[Install]) or []
+                installs = read_installs(records)
                 if not (revision := revision or revision_of(installs)):
                     raise EdgecilError("There is no update to roll back.", "`edgecil inspect` shows the revision.")
                 found = next((x for x in installs if x.revision == revision), None)
@@ -92,15 +89,30 @@ class Installer:
                 undone = msgspec.structs.replace(
                     found or Install(revision, "", "", "", None), record=None, rolled_back=True
                 )
-                records.set(_INSTALLS, [*(x for x in installs if x is not found), undone])
+                records.set(INSTALLS, [*(x for x in installs if x is not found), undone])
             self.runtime.current().memory.current()
             return found
+
+    def _find_in_force(self) -> dict[str, int]:
+        knowledge = self.runtime.current().memory.current().knowledge
+        taught = {embedding for examples in knowledge.examples() for embedding in examples.embeddings}
+        with self._database.reading() as records:
+            if not records:
+                return {}
+            bundle = max(records.ids(BUNDLE, (self.runtime.place,)), default=None)
+
+            def is_in_force(install: Install) -> bool:
+                if install.kind == "classes" and install.record:
+                    return all(taught.issuperset(x.embeddings) for x in records.value(install.record, Teach).examples)
+                return bundle is not None and install.record == bundle
+
+            return {x.sha256: x.revision for x in read_installs(records) if is_in_force(x)}
 
     def _install(self, terms: Terms, body: bytes, local: bool) -> bool:
         record, classifier = checked_record(self.runtime, terms, body), self.runtime.current()
         before = classifier.memory.current()
         with self._database.writing() as records:
-            installs: list[Install] = records.get(_INSTALLS, list[Install]) or []
+            installs = read_installs(records)
             if self._has(installs, terms, local):
                 return False
             revision = terms.revision or max((x.revision for x in installs), default=0) + 1
@@ -112,18 +124,16 @@ class Installer:
                     _keep_spaces(records, before, taught, classifier.model.space)
                     records.remove(old.record)
                     installs[installs.index(old)] = msgspec.structs.replace(old, record=None)
-            records.set(_INSTALLS, installs)
+            records.set(INSTALLS, installs)
         self.runtime.current().memory.current()
         return True
 
     def _remove(self, records: Records, install: Install, before: Snapshot, model: Parts) -> None:
         """What was taught since it came must still count without it."""
         space, back = model.space, None
-        if install.kind == "classes":
-            # `undo` may have taken it back already, and its number may be another record's by now.
-            records.execute("DELETE FROM records WHERE id = ? AND sha256 = ?", (install.record, install.sha256))
-            return
         records.remove(install.record)
+        if install.kind == "classes":
+            return
         if install.kind == "bundle":
             earlier = records.get(BUNDLE, bytes, (self.runtime.place,))
             earlier_space = (Bundle.unpack(earlier) if earlier else self.runtime.named).space
@@ -140,7 +150,9 @@ class Installer:
     def _has(installs: list[Install], terms: Terms, local: bool) -> bool:
         """Whether it is installed already. It raises if it may not be."""
         live, same = [x for x in installs if not x.rolled_back], [x for x in installs if x.revision == terms.revision]
-        if any(x.sha256 == terms.sha256 for x in live if x in same or (not terms.revision and x is live[-1])):
+        # Format 1's adapters have no revision.
+        alike = live[-1:] if terms.kind == "adapter" and not terms.revision else [x for x in live if x in same]
+        if any(x.sha256 == terms.sha256 for x in alike):
             return True
         if not local and any(x.rolled_back for x in same):
             raise EdgecilError(f"Revision {terms.revision} was rolled back on this device.", "Export it again.")

@@ -6,7 +6,8 @@ import msgspec
 
 from edgecil.core.domain import BASE
 from edgecil.core.update import Offer
-from edgecil_device.updates.installer import Installer, revision_of
+from edgecil_device.installs import revision_of
+from edgecil_device.updates.installer import Installer
 
 _LATEST = 20
 
@@ -23,8 +24,12 @@ class Report(msgspec.Struct, frozen=True):
     # By the device's clock, in seconds since 1970.
     last_contact: float = 0
     online: bool = True
+    # The revisions that it still holds.
     installed: list[int] = []
     rolled_back: list[int] = []
+    # Of those installed: the bundle in use and the classes, by hash; and classes that were forgotten on the device.
+    in_force: dict[str, int] = {}
+    forgotten: list[int] = []
     # Through a broker: for each sending, None if it was carried out, or else why not.
     answers: dict[str, str | None] = {}
 
@@ -38,10 +43,13 @@ class Posting(msgspec.Struct, frozen=True):
     pieces: int
     # None for the whole group.
     devices: list[str] | None = None
+    # Those that have the same under another revision.
+    spared: list[str] = []
 
 
 def make_report(name: str, installer: Installer, problem: str | None, answers: dict[str, str | None]) -> Report:
     classifier, installs = installer.runtime.recent(), installer.installs()
+    held, in_force = [install for install in installs if install.record], installer.in_force()
     return Report(
         name,
         classifier.model.backbone,
@@ -51,7 +59,9 @@ def make_report(name: str, installer: Installer, problem: str | None, answers: d
         problem is None,
         problem,
         time.time(),
-        installed=[x.revision for x in installs if not x.rolled_back][-_LATEST:],
-        rolled_back=[x.revision for x in installs if x.rolled_back][-_LATEST:],
+        installed=[x.revision for x in held],
+        rolled_back=[x.revision for x in installs if x.rolled_back and x.kind][-_LATEST:],
+        in_force=in_force,
+        forgotten=[x.revision for x in held if x.kind == "classes" and x.sha256 not in in_force],
         answers=dict(list(answers.items())[-_LATEST:]),
     )

@@ -1,6 +1,8 @@
 """The keys that a device takes updates from."""
 
+import logging
 from collections.abc import Collection
+from itertools import chain
 
 from edgecil.core.errors import EdgecilError
 from edgecil.core.keys import clean_public_key
@@ -9,6 +11,9 @@ from edgecil.core.update import Offer
 from edgecil_device.database import Database
 
 _KEYS = "keys"
+# For each service, the keys in its configuration.
+_CONFIGURED = "configured keys"
+_ByService = dict[str, list[str]]
 
 
 def trust(key: str | None = None, state: PathLike | None = None, *, remove: bool = False) -> list[str]:
@@ -19,7 +24,21 @@ def trust(key: str | None = None, state: PathLike | None = None, *, remove: bool
         with database.writing() as records:
             others = [x for x in records.get(_KEYS, list[str]) or () if x != key]
             records.set(_KEYS, others if remove else [*others, key])
-    return trusted_keys(database)
+            if remove and key in chain(*(configured := records.get(_CONFIGURED, _ByService) or {}).values()):
+                records.set(_CONFIGURED, {name: [x for x in keys if x != key] for name, keys in configured.items()})
+                logging.getLogger("edgecil").warning("A service trusts it until it is taken out of its `trust` too.")
+    return list(dict.fromkeys([*trusted_keys(database), *configured_keys(database)]))
+
+
+def note_configured_keys(database: Database, service: str, keys: list[str]) -> None:
+    """`install` reads no configuration, and must still know that this device trusts a key."""
+    if (database.get(_CONFIGURED, _ByService) or {}).get(service, []) != keys:
+        with database.writing() as records:
+            records.set(_CONFIGURED, (records.get(_CONFIGURED, _ByService) or {}) | {service: keys})
+
+
+def configured_keys(database: Database) -> list[str]:
+    return list(chain(*(database.get(_CONFIGURED, _ByService) or {}).values()))
 
 
 def trusted_keys(database: Database) -> list[str]:

@@ -10,7 +10,7 @@ import msgspec
 from edgecil.core.errors import EdgecilError
 from edgecil.core.progress import track
 from edgecil.core.units import Seconds
-from edgecil.core.update import Update
+from edgecil.core.update import Terms, Update
 from edgecil_device.broker import OFFLINE, BrokerError, Link
 from edgecil_device.updates.agent import PIECES_AT_ONCE
 from edgecil_device.updates.report import Posting, Report
@@ -39,12 +39,19 @@ class BrokerRoute:
             x: msgspec.structs.replace(report, online=self._is_online(x)) for x, report in sorted(self._reports.items())
         }
 
-    def send(self, update: Update, devices: Collection[str] | None) -> Iterator[Outcome]:
-        terms, awaited = update.offer.terms, set(self.reports() if devices is None else devices)
+    def offered(self) -> list[Terms]:
+        found = []
+        for payload in self._link.retained([f"{self._topics.group}/offers/+"]).values():
+            with suppress(msgspec.DecodeError, EdgecilError):
+                found.append(msgspec.msgpack.decode(payload, type=Posting).offer.terms)
+        return [terms for terms in found if terms.kind != "rollback"]
+
+    def send(self, update: Update, devices: Collection[str] | None, spared: Collection[str] = ()) -> Iterator[Outcome]:
+        terms, awaited = update.offer.terms, set(self.reports() if devices is None else devices) - set(spared)
         if update not in self._posted:
             self._posted[update] = uuid.uuid4().hex[:12], self._upload(update)
         sending, pieces = self._posted[update]
-        posting = Posting(update.offer, sending, pieces, None if devices is None else sorted(devices))
+        posting = Posting(update.offer, sending, pieces, None if devices is None else sorted(devices), sorted(spared))
         self._retain({self._topics.offer(terms.kind, terms.revision): msgspec.msgpack.encode(posting)})
         deadline = time.monotonic() + self._timeout
         while awaited:

@@ -9,10 +9,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from edgecil.core import keys
+from edgecil.core.errors import EdgecilError
 from edgecil.core.units import PathLike, Seconds
-from edgecil.core.update import Update, make_update
+from edgecil.core.update import Terms, Update, make_update
 from edgecil_device.service.config import DEFAULT_PORT
 from edgecil_device.service.guard import OFFER_HEADER, UPDATE_PATH
+from edgecil_device.tls import describe_failure, tls_context
 from edgecil_device.updates.report import Report
 from edgecil_export.fleet.route import Outcome
 
@@ -22,8 +24,11 @@ _MOST_ANSWER_BYTES = 1_000_000
 
 
 class HttpRoute:
-    def __init__(self, hosts: Sequence[str], key: PathLike | None, timeout: Seconds) -> None:
+    def __init__(self, hosts: Sequence[str], key: PathLike | None, timeout: Seconds, ca_file: str | None) -> None:
+        if any("@" in host or "?" in host for host in hosts):
+            raise EdgecilError("A device's address has more than a host and a port.", "Write HOST or HOST:PORT.")
         self._hosts, self._key, self._timeout = list(dict.fromkeys(hosts)), key, timeout
+        self._tls = tls_context(ca_file)
 
     def reports(self) -> dict[str, Report]:
         question = make_update("status", "", "", b"", keys.require_key(self._key))
@@ -33,8 +38,12 @@ class HttpRoute:
             for host in self._hosts
         }
 
-    def send(self, update: Update, devices: Collection[str] | None) -> Iterator[Outcome]:
-        for host, answer in self._post_all(update, self._hosts if devices is None else devices):
+    def offered(self) -> list[Terms]:
+        return []
+
+    def send(self, update: Update, devices: Collection[str] | None, spared: Collection[str] = ()) -> Iterator[Outcome]:
+        hosts = [host for host in (self._hosts if devices is None else devices) if host not in spared]
+        for host, answer in self._post_all(update, hosts):
             yield (
                 Outcome(host, "failed", answer)
                 if isinstance(answer, str)
@@ -53,8 +62,12 @@ class HttpRoute:
         """The device's report, or why there is none."""
         try:
             address = urlsplit(host if "://" in host else f"//{host}")
-            kind, port = (HTTPSConnection, None) if address.scheme == "https" else (HTTPConnection, DEFAULT_PORT)
-            with closing(kind(address.hostname or "", address.port or port, timeout=_CONNECT_SECONDS)) as connection:
+            name, port = address.hostname or "", address.port
+            if address.scheme == "https":
+                connection: HTTPConnection = HTTPSConnection(name, port, timeout=_CONNECT_SECONDS, context=self._tls)
+            else:
+                connection = HTTPConnection(name, port or DEFAULT_PORT, timeout=_CONNECT_SECONDS)
+            with closing(connection):
                 connection.connect()
                 connection.sock.settimeout(self._timeout)
                 connection.request("POST", UPDATE_PATH, update.body, {OFFER_HEADER: update.offer.to_text()})
@@ -63,6 +76,6 @@ class HttpRoute:
                 return msgspec.json.decode(answer, type=Report)
             return msgspec.json.decode(answer, type=dict[str, str])["error"]
         except OSError as error:
-            return f"It cannot be reached: {error.strerror or error}. Check that `edgecil serve` runs, and its `host`."
+            return f"It cannot be reached: {describe_failure(error)}. Check that `edgecil serve` runs, and its `host`."
         except (HTTPException, msgspec.DecodeError, KeyError, ValueError):
             return "It is not the address of an edgecil device."

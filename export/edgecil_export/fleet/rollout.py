@@ -2,10 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from edgecil.core import keys, storage
 from edgecil.core.bundle import open_bundle
@@ -18,6 +21,7 @@ from edgecil_device.updates.report import Report
 from edgecil_device.updates.trust import require_signature
 from edgecil_export.fleet.by_broker import BrokerRoute
 from edgecil_export.fleet.by_http import HttpRoute
+from edgecil_export.fleet.repeats import earlier_push
 from edgecil_export.fleet.route import Outcome, Route
 
 DEFAULT_TIMEOUT: Seconds = 120
@@ -43,10 +47,20 @@ def push(
     """
     require_range("number of first devices", first, 0, 1_000_000)
     require_range("soak time", soak, 0, 86_400)
-    update = _as_update(Path(file), key)
+    content = _content_of(Path(file), key)
+    update = content or open_update(file)
     require_signature(update.offer, [update.offer.key or ""])
     with _route(hosts, key, **reach) as route:
-        return _collect(_staged(route, update, first, soak, key) if first else route.send(update, None), on_outcome)
+        terms = update.offer.terms
+        revision, holders = earlier_push(terms, route.reports(), route.offered()) if content else (None, {})
+        if revision:
+            update = make_update(
+                terms.kind, terms.subject, terms.backbone, update.body, keys.require_key(key), revision
+            )
+        spared = {name: held for name, held in holders.items() if held != revision}
+        had_it = [Outcome(name, "done", f"It has this as revision {held}.", held) for name, held in spared.items()]
+        sent = _staged(route, update, spared, first, soak, key) if first else route.send(update, None, spared)
+        return _collect(chain(had_it, sent), on_outcome)
 
 
 def rollback(
@@ -59,12 +73,15 @@ def rollback(
 ) -> list[Outcome]:
     """Takes `revision` back from every device, by default the newest that any has."""
     with _route(hosts, key, **reach) as route:
-        if not revision:
-            reports = route.reports().values()
-            if not (revision := max((report.revision for report in reports), default=0)):
-                away = " ".join(f"{x.name}: {x.problem}" for x in reports if not x.online and x.problem)
-                raise EdgecilError("No device reports an update to roll back.", away or "`edgecil fleet` shows them.")
-        return _collect(_take_back(route, revision, key, None), on_outcome)
+        reports = route.reports()
+        known = {x for report in reports.values() for x in (*report.installed, *report.rolled_back)}
+        wanted = max((report.revision for report in reports.values()), default=0) if revision is None else revision
+        if wanted not in known | {terms.revision for terms in route.offered()}:
+            missing = "an update to roll back" if revision is None else f"revision {revision}"
+            away = " ".join(f"{x.name}: {x.problem}" for x in reports.values() if not x.online and x.problem)
+            raise EdgecilError(f"No device reports {missing}.", away or "`edgecil fleet` shows them.")
+        outcomes = _take_back(route, wanted, key, None)
+        return _collect((_noting_if_unchanged(x, wanted, reports.get(x.device)) for x in outcomes), on_outcome)
 
 
 def fleet(hosts: Sequence[str] = (), *, key: PathLike | None = None, **reach: Any) -> list[Report]:
@@ -85,7 +102,7 @@ def _route(
     if bool(hosts) == ("broker" in broker):
         raise EdgecilError("It is not clear which devices are meant.", "Name hosts, or else a --broker.")
     if hosts:
-        yield HttpRoute([hosts] if isinstance(hosts, str) else hosts, key, timeout)
+        yield HttpRoute([hosts] if isinstance(hosts, str) else hosts, key, timeout, broker.get("ca_file"))
         return
     route = BrokerRoute(link := Link(BrokerSettings(**broker)), timeout, progress)
     with link:
@@ -93,20 +110,31 @@ def _route(
         yield route
 
 
-def _as_update(path: Path, key: PathLike | None) -> Update:
-    """Only an update has a revision and a signature. The others get theirs now."""
+def _content_of(path: Path, key: PathLike | None) -> Update | None:
+    """A folder or a taught file, which gets its revision and its signature now. None for anything else."""
     if path.is_dir():
         bundle = open_bundle(path)
         return make_update("bundle", bundle.backbone, bundle.space, bundle.pack(), keys.require_key(key))
     if storage.is_record(path, taught_file.FORMAT):
         return taught_file.as_update(taught_file.read_taught(path), keys.require_key(key))
-    return open_update(path)
+    return None
 
 
-def _staged(route: Route, update: Update, count: int, soak: Seconds, key: PathLike | None) -> Iterator[Outcome]:
+def _noting_if_unchanged(outcome: Outcome, revision: int, before: Report | None) -> Outcome:
+    if outcome.result == "done" and before and before.online and revision not in before.installed:
+        return msgspec.structs.replace(outcome, cause=f"It did not have revision {revision}, and will not take it.")
+    return outcome
+
+
+def _staged(
+    route: Route, update: Update, spared: Collection[str], count: int, soak: Seconds, key: PathLike | None
+) -> Iterator[Outcome]:
     # Without the key, the first devices could not be rolled back.
     keys.require_key(key)
-    reports, revision = route.reports(), update.offer.terms.revision
+    reports = {name: report for name, report in route.reports().items() if name not in spared}
+    revision = update.offer.terms.revision
+    if spared and not reports:
+        return
     if not (first := [name for name, report in reports.items() if report.online and report.healthy][:count]):
         raise EdgecilError("No device is online and healthy, so none can go first.", "`edgecil fleet` shows why.")
     logger.info("First to %s, for %g s.", ", ".join(first), soak)
@@ -114,7 +142,7 @@ def _staged(route: Route, update: Update, count: int, soak: Seconds, key: PathLi
     faults = {name: x.cause for name, x in outcomes.items() if x.result != "done"} or _watch(route, first, soak)
     if not faults:
         yield from outcomes.values()
-        yield from (outcome for outcome in route.send(update, None) if outcome.device not in first)
+        yield from (outcome for outcome in route.send(update, None, spared) if outcome.device not in first)
         return
     # A device that had it before this push keeps it.
     changed = [name for name in first if outcomes[name].result != "failed" and revision not in reports[name].installed]

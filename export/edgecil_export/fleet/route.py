@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from edgecil.core.update import Update
+from edgecil.core.update import Terms, Update
 from edgecil_device.updates.report import Report
 
 
@@ -21,8 +21,11 @@ class Route(Protocol):
     def reports(self) -> dict[str, Report]:
         """Of every device that is known."""
 
-    def send(self, update: Update, devices: Collection[str] | None) -> Iterator[Outcome]:
-        """To these devices, or to all. Each one's outcome comes as soon as it is known."""
+    def offered(self) -> list[Terms]:
+        """The updates that wait for devices that are away."""
+
+    def send(self, update: Update, devices: Collection[str] | None, spared: Collection[str] = ()) -> Iterator[Outcome]:
+        """To these devices, or to all but the `spared`. Each one's outcome comes as soon as it is known."""
 
     def withdraw(self, revision: int) -> None:
         """No device that has yet to take it will."""
