@@ -107,7 +107,10 @@ class Database:
         try:
             if writing:
                 self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, _LOCK_SECONDS, isolation_level=None)) as connection, connection:
+            with (
+                closing(sqlite3.connect(self.path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection,
+                connection,
+            ):
                 connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 storage.require_version(_version(connection), f"The state at {self.path}")
                 yield connection

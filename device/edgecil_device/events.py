@@ -198,7 +198,7 @@ class EventDetector:
         column_of = {label: column for column, label in enumerate(self._labels)}
         columns = [column_of.get(label, -1) for label in labels]
         self._votes = deque(
-            vote._replace(decision=vote.decision._replace(scores=np.append(vote.decision.scores, 0)[columns]))
+            vote._replace(decision=vote.decision._replace(scores=np.pad(vote.decision.scores, (0, 1))[columns]))
             for vote in self._votes
         )
         self._labels = labels

@@ -54,6 +54,7 @@ def test_a_save_that_fails_at_any_file_leaves_the_old_bundle(copy, two_domains, 
     assert {path.name for path in copy.iterdir()} == {path.name for path in two_domains.iterdir()} | {"notes.txt"}
 
 
+@pytest.mark.training
 def test_a_bundle_is_never_written_over_a_run(run):
     with pytest.raises(EdgecilError, match="holds a run"):
         edgecil.export(run, run)
