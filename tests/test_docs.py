@@ -25,6 +25,7 @@ IN_ORDER = [
     "pretrained",
     "training",
     "listening",
+    "sources",
     "teaching",
     "domains",
     "service",
