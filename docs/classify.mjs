@@ -106,12 +106,14 @@ const [views, examples] = ["view_covariance", "scatter"].map((name) => {
   const [triangle, scale] = [table(name), table(`${name}_deviation`)];
   return (i, j) => (triangle[(i * (i + 1)) / 2 + j] / 32767) * scale[i] * scale[j];
 });
+const { head } = domains[0];
+const shrinkage = head.shrinkage_examples / (head.shrinkage_examples + free);
 const cholesky = [];
 for (const i of range(centre.length)) {
   const row = (cholesky[i] = []);
   for (const j of range(i + 1)) {
     let value = views(i, j) + examples(i, j) / free;
-    if (i === j) value += ((value + 1e-4 + 5 * (variance[i] ?? 0)) * 60) / (60 + free);
+    if (i === j) value += (value + head.variance_floor + head.learned_ridge * (variance[i] ?? 0)) * shrinkage;
     value -= dot(row, cholesky[j]);
     row.push(i === j ? Math.sqrt(value) : value / cholesky[j][j]);
   }
@@ -121,15 +123,17 @@ const point = whiten(centred(embedding));
 const [places, labels] = [prototypes.map(whiten), domains[0].prototypes];
 const logits = places.map((p, i) => {
   const limits = places.map((q, j) =>
-    [null, labels[i]].includes(labels[j]) ? Infinity : credits[j] + sum(p.map((x, k) => (x - q[k]) ** 2)) / 4);
+    [null, labels[i]].includes(labels[j])
+      ? Infinity
+      : credits[j] + (head.most_of_a_gap * sum(p.map((x, k) => (x - q[k]) ** 2))) / 2);
   const credit = labels[i] === null ? 0 : Math.min(credits[i], ...limits);
-  return (dot(p, point) - dot(p, p) / 2 + credit) / 4;
+  return (dot(p, point) - dot(p, p) / 2 + credit) / head.temperature;
 });
 const best = logits.indexOf(Math.max(...logits));
 const axes = columnsOf(rowsOf(table("whitening"), 96));
 const [a, b] = [centred(embedding), prototypes[best]].map((vector) => axes.map((axis) => dot(axis, vector)));
-const agreement = Math.max(table("agreements")[best], 0.4);
-const [doubtful, fair] = [0.58 * agreement ** 3, 0.7 * agreement];
+const agreement = Math.max(table("agreements")[best], head.least_agreement);
+const [doubtful, fair] = [head.doubtful_share * agreement ** 3, head.even_share * agreement];
 const familiarity = 1 / (1 + 9 ** ((fair - dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b))) / (fair - doubtful)));
 const odds = logits.map((x) => Math.exp(x - logits[best]));
 const scores = new Map();

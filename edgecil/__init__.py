@@ -6,24 +6,24 @@ Names are imported on first use, so that a device never loads what only a workst
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from edgecil.core.errors import AudioError, EdgecilError
+from edgecil_core.errors import AudioError, EdgecilError
 
 if TYPE_CHECKING:
-    from edgecil.core.keys import keygen as keygen
-    from edgecil.core.starter import open_run as open_run
+    from edgecil.comparisons.classes import compare_classes as compare_classes
+    from edgecil.comparisons.domains import compare_domains as compare_domains
+    from edgecil.demos.demo import demo as demo
+    from edgecil.demos.tour import tour as tour
     from edgecil.importing.imports import import_model as import_model
+    from edgecil.plots import draw_confusion as draw_confusion
     from edgecil.training.adapt import adapt as adapt
     from edgecil.training.extend import extend as extend
     from edgecil.training.train import train as train
-    from edgecil.workflows.class_protocol import compare_classes as compare_classes
-    from edgecil.workflows.demo import demo as demo
-    from edgecil.workflows.domain_protocol import compare_domains as compare_domains
-    from edgecil.workflows.pictures import draw_confusion as draw_confusion
-    from edgecil.workflows.tour import tour as tour
-    from edgecil_device.bench import bench as bench
-    from edgecil_device.doctor import doctor as doctor
-    from edgecil_device.events import Event as Event
-    from edgecil_device.inspection import inspect as inspect
+    from edgecil_core.formats.signing import keygen as keygen
+    from edgecil_core.formats.starter import open_run as open_run
+    from edgecil_device.diagnostics.bench import bench as bench
+    from edgecil_device.diagnostics.doctor import doctor as doctor
+    from edgecil_device.diagnostics.inspection import inspect as inspect
+    from edgecil_device.event import Event as Event
     from edgecil_device.model import Model as Model
     from edgecil_device.model import evaluate as evaluate
     from edgecil_device.model import load as load
@@ -38,27 +38,27 @@ if TYPE_CHECKING:
     from edgecil_export.fleet.rollout import rollback as rollback
 
 _MODULES = {
-    "open_run": "edgecil.core.starter",
+    "open_run": "edgecil_core.formats.starter",
     "import_model": "edgecil.importing.imports",
     "adapt": "edgecil.training.adapt",
     "extend": "edgecil.training.extend",
     "train": "edgecil.training.train",
-    "compare_classes": "edgecil.workflows.class_protocol",
-    "demo": "edgecil.workflows.demo",
-    "tour": "edgecil.workflows.tour",
-    "compare_domains": "edgecil.workflows.domain_protocol",
-    "draw_confusion": "edgecil.workflows.pictures",
-    "bench": "edgecil_device.bench",
-    "doctor": "edgecil_device.doctor",
-    "Event": "edgecil_device.events",
-    "inspect": "edgecil_device.inspection",
+    "compare_classes": "edgecil.comparisons.classes",
+    "demo": "edgecil.demos.demo",
+    "tour": "edgecil.demos.tour",
+    "compare_domains": "edgecil.comparisons.domains",
+    "draw_confusion": "edgecil.plots",
+    "bench": "edgecil_device.diagnostics.bench",
+    "doctor": "edgecil_device.diagnostics.doctor",
+    "Event": "edgecil_device.event",
+    "inspect": "edgecil_device.diagnostics.inspection",
     "Model": "edgecil_device.model",
     "evaluate": "edgecil_device.model",
     "load": "edgecil_device.model",
     "export": "edgecil_export.export",
     "saved_as_csv": "edgecil_device.results",
     "saved_as_labels": "edgecil_device.results",
-    "keygen": "edgecil.core.keys",
+    "keygen": "edgecil_core.formats.signing",
     "trust": "edgecil_device.updates.trust",
     "serve": "edgecil_device.service.serve",
     "unit": "edgecil_device.service.systemd",

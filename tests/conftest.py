@@ -8,10 +8,10 @@ import hypothesis
 import pytest
 
 import edgecil
-from edgecil.core.bundle import open_bundle
-from edgecil.workflows import sounds
-from parts import Mosquitto, SoundServer
+from edgecil.demos import sounds
+from edgecil_core.formats.bundle import open_bundle
 from support import ROOT, TRAINED, need, rng, write_muffled
+from support.parts import Mosquitto, SoundServer
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -12,11 +12,11 @@ import pytest
 
 import edgecil
 from edgecil.cli.main import cli as commands
-from edgecil.workflows import sounds
+from edgecil.demos import sounds
 from edgecil_device.service.config import read_config
-from encoding import encode
-from parts import Served, free_port, wait_until
 from support import ROOT, TRAINED, Running, cli, clip, rng, write_muffled
+from support.encoding import encode
+from support.parts import Served, free_port, wait_until
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IN_ORDER = [

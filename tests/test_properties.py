@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.core import keys
-from edgecil.core.bundle import Bundle, open_bundle
-from edgecil.core.update import Offer, make_update, open_update
-from edgecil.workflows import sounds
+from edgecil.demos import sounds
+from edgecil_core.formats import signing
+from edgecil_core.formats.bundle import Bundle, open_bundle
+from edgecil_core.formats.update import Offer, make_update, open_update
 from edgecil_device.broker import topic_word
 from support import clip, rng, scores_of
 
@@ -47,7 +47,7 @@ def test_an_update_with_any_bit_flipped_is_never_installed(bundle, update, part,
         edgecil.trust(edgecil.keygen(f"{folder}/key"), folder)
         model = edgecil.load(bundle, folder)
         made = make_update(
-            "adapter", "cellar", model.source.space, open_update(update).body, keys.require_key(f"{folder}/key")
+            "adapter", "cellar", model.source.model_id, open_update(update).body, signing.require_key(f"{folder}/key")
         )
         parts = {"packed_terms": made.offer.packed_terms, "signature": made.offer.signature, "body": made.body}
         parts[part] = flipped(parts[part], place, bit)

@@ -15,9 +15,10 @@ import msgspec
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.redaction import host_of
-from edgecil.core.units import Seconds
+from edgecil_core import defaults
+from edgecil_core.errors import EdgecilError
+from edgecil_core.redaction import host_of
+from edgecil_core.types import Seconds
 from edgecil_device.tls import describe_failure, tls_context
 
 ANSWER_SECONDS: Seconds = 10
@@ -37,8 +38,8 @@ class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     password: str | None = None
     # A certificate to trust in place of the system's. It turns TLS on.
     ca_file: str | None = None
-    prefix: str = "edgecil"
-    group: str = "default"
+    prefix: str = defaults.TOPIC_PREFIX
+    group: str = defaults.GROUP
     home_assistant: bool = True
 
 
@@ -51,7 +52,8 @@ class Topics:
     def __init__(self, settings: BrokerSettings) -> None:
         if not re.fullmatch(r"[\w/-]+", settings.prefix) or not settings.group:
             raise EdgecilError("The MQTT prefix or group cannot be used.", "Use letters, digits, _ and -.")
-        self.prefix, self.group = settings.prefix, f"{settings.prefix}/groups/{topic_word(settings.group)}"
+        self.prefix = settings.prefix
+        self.group = f"{settings.prefix}/groups/{topic_word(settings.group)}"
 
     def device(self, name: str) -> str:
         return f"{self.prefix}/devices/{topic_word(name)}"
@@ -63,7 +65,7 @@ class Topics:
         return f"{self.group}/reports/{topic_word(name)}"
 
     def offer(self, kind: str, revision: int) -> str:
-        return f"{self.group}/offers/{revision}{'-rollback' * (kind == 'rollback')}"
+        return f"{self.group}/offers/{revision}-rollback" if kind == "rollback" else f"{self.group}/offers/{revision}"
 
     def piece(self, revision: int, number: int) -> str:
         return f"{self.group}/pieces/{revision}/{number}"
@@ -84,7 +86,8 @@ class Link:
             self._address = "", 0
         if not self._address[0] or not host_of(settings.broker):
             raise EdgecilError("The broker's address cannot be read.", "Write HOST, HOST:PORT or mqtts://HOST:PORT.")
-        self.name, self.topics = "the broker at {}:{}".format(*self._address), Topics(settings)
+        self.name = "the broker at {}:{}".format(*self._address)
+        self.topics = Topics(settings)
         self.connected, self.connections = threading.Event(), 0
         self.problem: str | None = f"There is no answer from {self.name}."
         self.largest_packet = 2**28
@@ -99,11 +102,9 @@ class Link:
         self._fetching = threading.Lock()
         self._fetched: dict[str, bytes] = {}
         client = self._client = mqtt.Client(CallbackAPIVersion.VERSION2, self._id, protocol=mqtt.MQTTv5)
-        client.on_connect, client.on_disconnect, client.on_connect_fail = (
-            self._on_connect,
-            self._on_loss,
-            self._on_failure,
-        )
+        client.on_connect = self._on_connect
+        client.on_disconnect = self._on_loss
+        client.on_connect_fail = self._on_failure
         client.on_message = lambda _, __, message: self._fetched.update({message.topic: bytes(message.payload)})
         client.on_publish, client.on_subscribe = self._on_acknowledgement, self._on_subscription
         client.reconnect_delay_set(1, 2)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.units import PathLike
-from edgecil_device.classifier import Classification
-from edgecil_device.events import Event
+from edgecil_core.errors import EdgecilError
+from edgecil_core.types import PathLike
+from edgecil_device.classifying import Classification
+from edgecil_device.event import Event
 
 Result = TypeVar("Result")
 CLIP_COLUMNS = ("file", "label", "score", "domain")

@@ -2,7 +2,7 @@
 
 import ssl
 
-from edgecil.core.errors import EdgecilError
+from edgecil_core.errors import EdgecilError
 
 
 def tls_context(ca_file: str | None) -> ssl.SSLContext:

@@ -12,7 +12,7 @@ from edgecil.cli.command import command
 from edgecil.cli.output import show
 
 if TYPE_CHECKING:
-    from edgecil_device.teaching import Taught
+    from edgecil_device.teaching.lessons import Taught
 
 
 @command()
@@ -31,7 +31,7 @@ def teach(
     **source: Any,
 ) -> None:
     """Add a class, or improve one, from files, folders or the microphone."""
-    from edgecil.core.labels import clean_label
+    from edgecil_core.labels import clean_label
 
     model = options.take_model(source)
     files = words if background else words[1:]
@@ -39,7 +39,8 @@ def teach(
         raise click.UsageError("Give a LABEL or --background, and then files or --record N.")
     if record is None and options.given(source):
         raise click.UsageError("--input, --rate, --channels and --ca-file go with --record.")
-    label, loaded = None if background else clean_label(words[0]), edgecil.load(**model)
+    label = None if background else clean_label(words[0])
+    loaded = edgecil.load(**model)
     recordings: list[Any] = list(files)
     if record is not None:
         if files and channel:
@@ -69,26 +70,27 @@ def _show_taught(taught: "Taught", as_json: bool) -> None:
 def events(as_json: bool, **model: Any) -> None:
     """List the latest events, which can be corrected."""
     for event in edgecil.load(**model).events():
-        time = datetime.fromtimestamp(event.time).astimezone().isoformat(timespec="seconds")
+        time = datetime.fromisoformat(event.time).isoformat(timespec="seconds")
         fields = {"id": event.id, "label": event.label, "score": event.score, "time": time}
-        show(fields, f"{event.id:6}  {time}  {event.label} {event.score:.2f}", as_json)
+        show(fields, f"{event.id:13}  {time}  {event.label} {event.score:.2f}", as_json)
 
 
 @command()
 @click.argument("label", required=False)
 @click.option("--background", is_flag=True, help="Forget what was taught as background.")
+@click.option("--erase", is_flag=True, help="Remove its examples from the disk, for good. There is no undo.")
 @options.device
-def forget(label: str | None, background: bool, as_json: bool, **model: Any) -> None:
+def forget(label: str | None, background: bool, erase: bool, as_json: bool, **model: Any) -> None:
     """Remove what a label was taught. A built-in class that was taught nothing is ignored from now on."""
     if background == (label is not None):
         raise click.UsageError("Give a LABEL or --background.")
     loaded = edgecil.load(**model)
     if label is None:
-        loaded.forget_background()
+        loaded.forget_background(erase=erase)
     else:
-        loaded.forget(label)
+        loaded.forget(label, erase=erase)
     rest = " The built-in class remains; forget it again to ignore it." if label in loaded.labels else ""
-    show({"forgot": label}, f"Forgot {label or 'the background'}.{rest}", as_json)
+    show({"forgot": label}, f"{'Erased' if erase else 'Forgot'} {label or 'the background'}.{rest}", as_json)
 
 
 @command()

@@ -9,8 +9,8 @@ import click
 
 from edgecil.cli import learning, protocols, recognition, serving, updates, workstation
 from edgecil.cli.output import LogFormatter, report
-from edgecil.core.errors import EdgecilError
-from edgecil.core.redaction import without_addresses
+from edgecil_core.errors import EdgecilError
+from edgecil_core.redaction import without_addresses
 
 INTERRUPTED = 130
 

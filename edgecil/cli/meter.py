@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from edgecil_device.stream import Decision
+    from edgecil_device.listening.stream import Decision
 
 _CLEAR_LINE = "\r\x1b[K"
 # Without wrapping, wide characters cannot push the line onto a second row.

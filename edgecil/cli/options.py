@@ -6,7 +6,10 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from edgecil_core import defaults
+
 Command = TypeVar("Command", bound=Callable[..., Any])
+_BATCHES = f"{defaults.FEWEST_BATCHES} and {defaults.MOST_BATCHES:,}"
 MODEL_VARIABLE = "EDGECIL_MODEL"
 INPUT_HELP = "A microphone, a camera's address, a file, or - for PCM.  [default: the microphone]"
 
@@ -65,7 +68,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines
 out = click.option("-o", "--out", required=True, metavar="DIR")
 folds = comma_list("--folds", convert=int, metavar="1,2,…", help="Use only these published folds.")
 hop = click.option(
-    "--hop", type=float, help="Seconds between decisions, rounded to the backbone's steps.  [default: 0.1]"
+    "--hop", type=float, help=f"Seconds between decisions, rounded to the backbone's steps.  [default: {defaults.HOP}]"
 )
 state = click.option("--state", metavar="DIR", help="Where teaching is kept.  [default: the user's data folder]")
 channel = click.option("--channel", type=int, help="Hear only this one; 1 is the left.  [default: a mix of all]")
@@ -90,32 +93,36 @@ reporting = together(
 )
 input = click.option("-i", "--input", help=INPUT_HELP)
 source = together(
-    click.option("--rate", type=int, help="Of PCM on standard input.  [default: 16000]"),
-    click.option("--channels", type=int, help="Of PCM on standard input.  [default: 1]"),
+    click.option("--rate", type=int, help=f"Of PCM on standard input.  [default: {defaults.PCM_RATE}]"),
+    click.option("--channels", type=int, help=f"Of PCM on standard input.  [default: {defaults.PCM_CHANNELS}]"),
     channel,
     ca_file,
 )
 listening = together(
     source,
     hop,
-    per_class("--threshold", "The score that a sound needs.  [default: 0.4]"),
-    per_class("--hold", "Seconds for which it must dominate the window.  [default: 0.5]"),
-    per_class("--cooldown", "Repeats within this many seconds are one event.  [default: 2]"),
+    per_class("--threshold", f"The score that a sound needs.  [default: {defaults.THRESHOLD}]"),
+    per_class("--hold", f"Seconds for which it must dominate the window.  [default: {defaults.HOLD}]"),
+    per_class("--cooldown", f"Repeats within this many seconds are one event.  [default: {defaults.COOLDOWN}]"),
     reporting,
 )
 csv = click.option("--csv", metavar="FILE", help="Write the results as a table too. FILE must be new.")
 key = click.option("--key", metavar="FILE", help="The private key.  [default: in the user's data folder]")
 recipe = together(
-    click.option("--backbone", help="tc-resnet8, tc-resnet14 or cnn14.  [default: tc-resnet8]"),
-    click.option("--width", type=float, help="Multiplies the number of channels.  [default: 1]"),
-    click.option("--window", type=float, help="Seconds that one decision covers.  [default: 3]"),
+    click.option("--backbone", help=f"tc-resnet8, tc-resnet14 or cnn14.  [default: {defaults.BACKBONE}]"),
+    click.option("--width", type=float, help=f"Multiplies the number of channels.  [default: {defaults.WIDTH}]"),
+    click.option("--window", type=float, help=f"Seconds that one decision covers.  [default: {defaults.WINDOW}]"),
     click.option(
         "--multi-label", is_flag=True, default=None, help="Sounds may overlap.  [default: if the data says so]"
     ),
-    click.option("--epochs", type=int, help="[default: 50, kept between 200 and 2,000 batches]"),
-    click.option("--batch-size", type=int, help="[default: 32]"),
-    click.option("--learning-rate", type=float, help="[default: 0.005, or 0.001 for cnn14]"),
+    click.option("--epochs", type=int, help=f"[default: {defaults.EPOCHS}, kept between {_BATCHES} batches]"),
+    click.option("--batch-size", type=int, help=f"[default: {defaults.BATCH_SIZE}]"),
+    click.option("--learning-rate", type=float, help="[default: the backbone's own]"),
     click.option("--augment/--no-augment", default=None, help="[default: augment]"),
-    click.option("--validation", type=float, help="The share of each class that is held out.  [default: 0.15]"),
-    click.option("--seed", type=int, help="[default: 0]"),
+    click.option(
+        "--validation",
+        type=float,
+        help=f"The share of each class that is held out.  [default: {defaults.VALIDATION_SHARE}]",
+    ),
+    click.option("--seed", type=int, help=f"[default: {defaults.SEED}]"),
 )

@@ -9,15 +9,16 @@ import edgecil
 from edgecil.cli import options
 from edgecil.cli.command import command
 from edgecil.cli.output import percent, show, table
+from edgecil_core import defaults
 
 
 @command("compare-classes")
 @click.argument("data")
 @options.out
 @options.comma_list("--methods", help="A comma-separated list. `ablation` adds AFT's parts.")
-@click.option("--orders", type=int, help="How many class orders.  [default: 3]")
+@click.option("--orders", type=int, help=f"How many class orders.  [default: {defaults.CLASS_ORDERS}]")
 @click.option("--first", type=int, help="Classes in the first step.  [default: half]")
-@click.option("--step", type=int, help="Classes in each later step.  [default: 1]")
+@click.option("--step", type=int, help=f"Classes in each later step.  [default: {defaults.CLASSES_A_STEP}]")
 @click.option("--shots", type=int, help="Clips of each later class.  [default: all]")
 @click.option("--split", help="fold, recording, or random, which leaks.  [default: fold where there are folds]")
 @options.recipe
@@ -37,7 +38,7 @@ def compare_classes(data: str, out: str, as_json: bool, **settings: Any) -> None
 @click.option("--domain-by", metavar="COLUMN", help="For a table, such as TAU's city or device.")
 @options.comma_list("--methods", help="A comma-separated list.  [default: all]")
 @click.option("--split", help="fold, recording, or random, which leaks.  [default: fold where there are folds]")
-@click.option("--batches", type=int, help="For each later domain.  [default: 200]")
+@click.option("--batches", type=int, help=f"For each later domain.  [default: {defaults.ADAPT_BATCHES}]")
 @options.recipe
 @options.as_json
 def compare_domains(data: str, out: str, as_json: bool, **settings: Any) -> None:

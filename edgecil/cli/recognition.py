@@ -13,12 +13,13 @@ from edgecil.cli import options
 from edgecil.cli.command import command, one_of
 from edgecil.cli.meter import Meter
 from edgecil.cli.output import percent, report, report_skipped, show, table
-from edgecil.core.errors import AudioError
+from edgecil_core import defaults
+from edgecil_core.errors import AudioError
+from edgecil_device.event import LISTEN_FIELDS, Event
 
 if TYPE_CHECKING:
-    from edgecil_device.classifier import Classification
-    from edgecil_device.events import Event
-    from edgecil_device.service.channel import Notice
+    from edgecil_core.heads.settings import LabelRule
+    from edgecil_device.classifying import Classification
 
 
 @command()
@@ -29,20 +30,22 @@ if TYPE_CHECKING:
 def classify(files: tuple[str, ...], csv: str | None, channel: int | None, as_json: bool, **model: Any) -> None:
     """Name the sound in each file. A folder stands for all the audio in it."""
     loaded, failed = edgecil.load(**model), False
+    rule = loaded.source.rule
     results = loaded.classify_all(files, progress=sys.stderr.isatty(), channel=channel)
     for result in edgecil.saved_as_csv(results, csv) if csv else results:
         if isinstance(result, AudioError):
             report(result)
             failed = True
         else:
-            show(result, _describe_result(result, loaded.multi_label), as_json)
+            show(result, _describe_result(result, rule), as_json)
     sys.exit(int(failed))
 
 
-def _describe_result(result: "Classification", multi_label: bool) -> str:
-    from edgecil.core.head import PRESENT_SCORE
+def _describe_result(result: "Classification", rule: "LabelRule") -> str:
 
-    others = [(x, s) for x, s in result.scores.items() if multi_label and s >= PRESENT_SCORE and x != result.label]
+    others = [
+        (x, s) for x, s in result.scores.items() if rule.overlapping and s >= rule.least_score and x != result.label
+    ]
     found = ", ".join(f"{label or '(unknown)'} {score:.2f}" for label, score in [(result.label, result.score), *others])
     return f"{result.file}: {found}{_in_domain(result.domain)}{'' if result.fits_domain else ' (fits no domain)'}"
 
@@ -67,7 +70,7 @@ def listen(csv: str | None, audacity: str | None, as_json: bool, **settings: Any
             events = edgecil.saved_as_csv(events, csv, ("start", "end", "label", "score", "domain")) if csv else events
             for event in edgecil.saved_as_labels(events, audacity) if audacity else events:
                 meter.clear()
-                show(event, describe_event(event), as_json)
+                show(event.fields(LISTEN_FIELDS), describe_event(event), as_json)
     finally:
         meter.clear()
 
@@ -78,7 +81,7 @@ def stop_on_signals() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-def describe_event(event: "Event | Notice") -> str:
+def describe_event(event: Event) -> str:
     number = "" if event.id is None else f"  (event {event.id})"
     return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
 
@@ -93,7 +96,7 @@ def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: b
     """Measure a run or a bundle on labelled clips."""
     draw = edgecil.draw_confusion if picture else None
     if picture:
-        from edgecil.workflows.pictures import require_room_for_picture
+        from edgecil.plots import require_room_for_picture
 
         require_room_for_picture(picture)
     result = edgecil.evaluate(data=data, folds=folds, progress=True, **model)
@@ -130,7 +133,7 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
         *([f"revision: {summary.revision}"] if summary.revision else []),
         f"embedding space: {summary.space}",
         f"domains: {', '.join(summary.domains)}",
-        f"{'overlapping ' * summary.multi_label}labels ({len(summary.labels)}): {', '.join(summary.labels)}",
+        f"{'overlapping ' if summary.multi_label else ''}labels ({len(summary.labels)}): {', '.join(summary.labels)}",
         *(f"taught here: {label}, {count} examples" for label, count in summary.taught.items()),
         *([f"taught here: background, {summary.background_examples} examples"] if summary.background_examples else []),
         *(
@@ -144,7 +147,7 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
 
 @command()
 @options.hop
-@click.option("--seconds", type=float, help="How long to measure in real time.  [default: 2]")
+@click.option("--seconds", type=float, help=f"How long to measure in real time.  [default: {defaults.BENCH_SECONDS}]")
 @options.running
 def bench(as_json: bool, **settings: Any) -> None:
     """Time a model on this machine, from samples to scores."""

@@ -9,13 +9,14 @@ from edgecil.cli import options
 from edgecil.cli.command import command, one_of
 from edgecil.cli.output import show
 from edgecil.cli.recognition import describe_event, stop_on_signals
+from edgecil_core import defaults
 
 
 @command()
 @click.argument("file", required=False, metavar="[CONFIG]")
 @click.option("-c", "--config", metavar="FILE", help="The same as CONFIG.")
-@click.option("--port", type=int, help="[default: 8417]")
-@click.option("--host", help="Any other address needs a token.  [default: 127.0.0.1]")
+@click.option("--port", type=int, help=f"[default: {defaults.PORT}]")
+@click.option("--host", help=f"Any other address needs a token.  [default: {defaults.HOST}]")
 @click.option("--token", envvar="EDGECIL_TOKEN", show_envvar=True)
 @click.option("-i", "--input", multiple=True, help=f"Give it once for each. {options.INPUT_HELP}")
 @options.listening
@@ -26,7 +27,7 @@ def serve(file: str | None, config: str | None, only: tuple[str, ...], as_json: 
         settings["default_model"] = settings.pop("model")
     given = options.given(settings | {"labels": list(only) or None, "input": list(settings["input"]) or None})
     path = one_of(file, config, "configuration")
-    edgecil.serve(path, on_event=lambda event: show(event, describe_event(event), as_json), **given)
+    edgecil.serve(path, on_event=lambda event: show(event.fields(), describe_event(event), as_json), **given)
 
 
 @command()

@@ -11,6 +11,7 @@ import edgecil
 from edgecil.cli import options
 from edgecil.cli.command import command
 from edgecil.cli.output import show, table
+from edgecil_core import defaults
 
 if TYPE_CHECKING:
     from edgecil_export.fleet.route import Outcome
@@ -20,12 +21,14 @@ SOME_WAITING = 3
 
 _reach = options.together(
     click.option("--broker", metavar="HOST[:PORT]", help="The fleet's MQTT broker. mqtts://… for TLS."),
-    click.option("--group", help="[default: default]"),
-    click.option("--prefix", help="Of the topics.  [default: edgecil]"),
+    click.option("--group", help=f"[default: {defaults.GROUP}]"),
+    click.option("--prefix", help=f"Of the topics.  [default: {defaults.TOPIC_PREFIX}]"),
     click.option("--username"),
     click.option("--password", envvar="EDGECIL_MQTT_PASSWORD", show_envvar=True),
     options.ca_file,
-    click.option("--timeout", type=float, help="Seconds to wait for a device's answer.  [default: 120]"),
+    click.option(
+        "--timeout", type=float, help=f"Seconds to wait for a device's answer.  [default: {defaults.ANSWER_TIMEOUT}]"
+    ),
     options.key,
 )
 
@@ -72,7 +75,7 @@ def install(file: str, unsigned: bool, as_json: bool, **model: Any) -> None:
 @click.argument("file")
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
 @click.option("--first", type=int, metavar="N", help="Send it to N devices, and to the rest if those stay healthy.")
-@click.option("--soak", type=float, help="Seconds to watch the first devices.  [default: 10]")
+@click.option("--soak", type=float, help=f"Seconds to watch the first devices.  [default: {defaults.SOAK}]")
 @_reach
 @options.as_json
 def push(file: str, hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
@@ -117,6 +120,7 @@ def fleet(hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     ]
     heading = ("device", "backbone", "adapters", "revision", "health", "last contact")
     problems = [f"{x.name}: {x.problem}" for x in reports if x.problem]
+    problems += [f"{x.name}: {x.state_problem}" for x in reports if x.state_problem]
     problems += [f"{x.name}: The classes of revision {n} were forgotten there." for x in reports for n in x.forgotten]
     show(None, "\n".join([table([heading, *rows]), *problems]) if rows else "No device has reported.", False)
 

@@ -8,9 +8,10 @@ import edgecil
 from edgecil.cli import options
 from edgecil.cli.command import command
 from edgecil.cli.output import percent, report_skipped, show, table
+from edgecil_core import defaults
 
 if TYPE_CHECKING:
-    from edgecil.core.run import Run
+    from edgecil_core.formats.run import Run
 
 
 @command()
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
 def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
     """Train a model. After an interruption, the same command goes on where it stopped."""
     run = edgecil.train(data, out, progress=True, **options.given(settings))
-    from edgecil.training import team
+    from edgecil.training import distributed
 
-    if not team.rank():
+    if not distributed.rank():
         _show_stage(run, out, as_json)
 
 
@@ -48,7 +49,7 @@ def import_model(kind: str, file: str | None, out: str, as_json: bool, **setting
 @options.out
 @options.folds
 @options.channel
-@click.option("--method", help="head, aft, finetune, ewc, si, lwf or ldc.  [default: head]")
+@click.option("--method", help=f"head, aft, finetune, ewc, si, lwf or ldc.  [default: {defaults.EXTEND_METHOD}]")
 @click.option("--batches", type=int, help="How long a method trains.")
 @click.option("--backbone-rate", type=float)
 @click.option("--classifier-rate", type=float)
@@ -87,13 +88,15 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 @options.folds
 @options.channel
 @click.option("--unlabelled", is_flag=True, help="Adapt only the statistics. Labels then only measure the result.")
-@click.option("--batches", type=int, help="[default: 200, or none for a pretrained model]")
-@click.option("--learning-rate", type=float, help="[default: 0.01]")
+@click.option("--batches", type=int, help=f"[default: {defaults.ADAPT_BATCHES}, or none for a pretrained model]")
+@click.option("--learning-rate", type=float, help=f"[default: {defaults.ADAPT_RATE}]")
 @options.as_json
 def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) -> None:
     """Add an adapter for a new room or microphone. Earlier domains stay exactly as they are."""
     stage = edgecil.adapt(run, data, out, progress=True, **options.given(settings)).info.stages[-1]
-    before, after, held_out = stage.accuracy_before, stage.validation_accuracy, len(stage.validation_clips)
+    before = stage.accuracy_before
+    after = stage.validation_accuracy
+    held_out = len(stage.validation_clips)
     helps = None if before is None or after is None else after > before
     lines = [f"Added {stage.domain} by {stage.method}, from {len(stage.clips)} clips."]
     if helps is None:
@@ -116,7 +119,9 @@ def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) 
 @options.folds
 @click.option("--revision", type=int, help="Of an update.  [default: the time in milliseconds]")
 @options.key
-@click.option("--max-loss", type=float, help="Fail if int8 loses more points of accuracy.  [default: 2]")
+@click.option(
+    "--max-loss", type=float, help=f"Fail if int8 loses more points of accuracy.  [default: {defaults.MAX_LOSS}]"
+)
 @options.as_json
 def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
     """Make the int8 bundle that a device runs, and verify it. A FILE that ends in .update takes it as an update."""
@@ -142,7 +147,7 @@ def export(run: str, out: str, as_json: bool, **settings: Any) -> None:
 
 
 @command()
-@click.option("-o", "--out", default="edgecil-demo", metavar="DIR")
+@click.option("-o", "--out", default=defaults.DEMO_FOLDER, metavar="DIR")
 def demo(out: str) -> None:
     """Train, export, listen and teach, on synthesized sounds."""
     edgecil.demo(out, click.echo)

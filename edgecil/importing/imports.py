@@ -8,22 +8,23 @@ from urllib.request import urlopen
 import numpy as np
 from tqdm import tqdm
 
-from edgecil.core import router, storage
-from edgecil.core.augment import Augmenter, Recording
-from edgecil.core.backbone import FloatStream
-from edgecil.core.domain import BASE, Domain
-from edgecil.core.embedding import Embedder
-from edgecil.core.errors import EdgecilError, require_choice
-from edgecil.core.examples import ExampleMaker
-from edgecil.core.progress import track
-from edgecil.core.redaction import host_of
-from edgecil.core.run import Recipe, Run, RunInfo, Stage, space_of
-from edgecil.core.table import Lesson, general_table
-from edgecil.core.units import PathLike
 from edgecil.importing import yamnet
 from edgecil.importing.published import Published
 from edgecil.importing.synthetic import random_sound
-from edgecil_device.engine import engine_for
+from edgecil_core.audio.augmentation import Augmenter, Spectrogram
+from edgecil_core.domains import router
+from edgecil_core.domains.domain import BASE, Domain
+from edgecil_core.errors import EdgecilError, require_choice
+from edgecil_core.formats import storage
+from edgecil_core.formats.run import Recipe, Run, RunInfo, Stage, embedding_id_of
+from edgecil_core.heads.examples import ExampleMaker
+from edgecil_core.heads.prototypes import ClassExamples, general_table
+from edgecil_core.network.backbone import FloatStream
+from edgecil_core.network.embedding import Embedder
+from edgecil_core.progress import track
+from edgecil_core.redaction import host_of
+from edgecil_core.types import PathLike
+from edgecil_device.engines.choosing import engine_for
 from edgecil_export.export import build_bundle
 
 # Of made-up sounds. A large backbone takes fifty times longer over each.
@@ -59,15 +60,19 @@ def _to_run(published: Published, progress: bool) -> Run:
     count = SOUNDS_IF_LARGE if graph.is_large else SOUNDS
     mels = [front_end.spectrogram(random_sound(rng, settings.sample_rate)) for _ in range(count)]
     # Named before anything is measured, so that the same file has the same space on every machine.
-    space = space_of(weights, front_end)
+    space = embedding_id_of(weights, front_end)
     front_end = front_end.standardized_on(np.concatenate(mels), keep=settings.bands)
-    augmenter, recordings = Augmenter(front_end, graph), [Recording(mel, front_end) for mel in mels]
+    augmenter = Augmenter(front_end, graph.crop_shape())
+    recordings = [Spectrogram(mel, front_end) for mel in mels]
     crops = [augmenter.view(x, rng.random(), rng)[-graph.call_frames :] for x in recordings[:CALIBRATION_VIEWS]]
     # Digital silence is the lowest input that there is.
     peaks = FloatStream(graph, weights).peaks(front_end, [*crops, 0 * crops[0], 0 * crops[0]])
     seconds = (graph.window + graph.memory) * graph.stride * settings.frame_seconds
     info = RunInfo(
-        Recipe(backbone=backbone, window=seconds), (Stage("import", (), {}, (), (), None, ()),), graph, {BASE: peaks}
+        Recipe(backbone=backbone, window=seconds, pretrained=True),
+        (Stage("import", (), {}, (), (), None, ()),),
+        graph,
+        {BASE: peaks},
     )
     no_outputs = np.zeros((0, graph.learned_size), np.float32)
     weights = weights | {"classifier.weight": no_outputs, "classifier.bias": no_outputs[:, 0]}
@@ -80,8 +85,8 @@ def _to_run(published: Published, progress: bool) -> Run:
         for x in track(recordings, "embedding", progress)
     ]
     table = general_table(np.array(views), RIDGE, DIRECTIONS, STRICTNESS)
-    table = table.taught([Lesson(None, example[None]) for example in ExampleMaker(embedder).quiet_rooms()])
-    return replace(run, domains={BASE: Domain.of(BASE, run.space, table, router.make_profile(front_end, [mels]))})
+    table = table.taught([ClassExamples(None, example[None]) for example in ExampleMaker(embedder).quiet_rooms()])
+    return replace(run, domains={BASE: Domain.of(BASE, run.model_id, table, router.make_profile(front_end, [mels]))})
 
 
 def _read(file: PathLike) -> bytes:

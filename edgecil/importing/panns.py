@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 import torch
 
-from edgecil.core.architectures import LOG_MEL, panns_graph
-from edgecil.core.errors import EdgecilError
-from edgecil.core.graph import INPUT
-from edgecil.core.tagger import Tagger
-from edgecil.core.units import Arrays
 from edgecil.importing.published import Published, published_front_end
+from edgecil_core.errors import EdgecilError
+from edgecil_core.network.architectures import LOG_MEL, panns_graph
+from edgecil_core.network.graph import INPUT
+from edgecil_core.network.tagger import Tagger
+from edgecil_core.types import Arrays
 
 _AT_32_KHZ = msgspec.structs.replace(LOG_MEL, edges="reflect")
 _AT_16_KHZ = msgspec.structs.replace(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgecil.core.units import Floats, Seconds
+from edgecil_core.types import Floats, Seconds
 
 SECONDS: Seconds = 3.0
 Rng = np.random.Generator
@@ -43,7 +43,8 @@ def _partials(time: Floats, rng: Rng) -> Floats:
 def _envelope(time: Floats, rng: Rng) -> Floats:
     flutter = np.exp(rng.uniform(0, 1) * _wander(time, rng, 1, 30))
     since_onset = (time + 0.05 * rng.random() * _wander(time, rng, 1, 3)) % (period := _between(rng, 0.08, 3))
-    decay, burst = np.exp(-since_onset / period * _between(rng, 2, 30)), since_onset < period * rng.uniform(0.2, 0.8)
+    decay = np.exp(-since_onset / period * _between(rng, 2, 30))
+    burst = since_onset < period * rng.uniform(0.2, 0.8)
     return flutter * (1, decay, burst)[rng.integers(3)]
 
 

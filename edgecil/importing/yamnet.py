@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecil.core.architectures import YAMNET_MEL, yamnet_graph
-from edgecil.core.errors import EdgecilError
-from edgecil.core.graph import BATCH_NORM_EPSILON
-from edgecil.core.tagger import Tagger
-from edgecil.core.units import Arrays, Floats
 from edgecil.importing.published import Published, published_front_end
+from edgecil_core.errors import EdgecilError
+from edgecil_core.network.architectures import YAMNET_MEL, yamnet_graph
+from edgecil_core.network.graph import BATCH_NORM_EPSILON
+from edgecil_core.network.tagger import Tagger
+from edgecil_core.types import Arrays, Floats
 
 URL = (
     "https://raw.githubusercontent.com/tensorflow/tflite-support/dd3362ea685bb7ab1f7268c81ec567d3b720ae57/"

@@ -1,31 +1,37 @@
 """Adds a domain to a run, with none of the old audio. Earlier domains are never touched."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from edgecil.core import storage
-from edgecil.core.backbone import FloatStream
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_any_clips, labels_of, require_single_label, split_clips
-from edgecil.core.domain import BASE, MAX_DOMAINS, Domain, FeatureMap, clean_domain_name
-from edgecil.core.embedding import Embedder
-from edgecil.core.errors import EdgecilError, require_range
-from edgecil.core.run import Run, Stage, space_of
-from edgecil.core.starter import is_starter, open_run
-from edgecil.core.units import PathLike
-from edgecil.training import team
-from edgecil.training.adil import ADIL, BN_STATISTICS, AdaptSettings, fit_domain, outputs_with
-from edgecil.training.batches import Batches
-from edgecil.training.domain_tables import beside, blended, recentred, with_room_tone
-from edgecil.training.first_stage import CALIBRATION_VIEWS, profile_of
-from edgecil.training.lessons import EmbeddedClips, measure
-from edgecil.training.readout import with_outputs
-from edgecil.training.spaces import fit_maps
+from edgecil.training import distributed
+from edgecil.training.domain_methods.adil import ADIL, BN_STATISTICS, AdaptSettings, Plan, fit_domain
+from edgecil.training.domain_methods.tables import (
+    TableAndRoom,
+    add_beside_base,
+    blend_with_base,
+    recentre,
+    with_room_tone,
+)
+from edgecil.training.first_stage import profile_of
+from edgecil.training.fit_maps import fit_maps
+from edgecil.training.fit_prototypes import EmbeddedClips
+from edgecil.training.readout import outputs_with, with_outputs
+from edgecil.training.stage import CALIBRATION_VIEWS, FEWER_CALIBRATION_VIEWS, StageData
+from edgecil_core.datasets.clips import Clip, labels_of, require_single_label
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.datasets.finding import Data, find_any_clips
+from edgecil_core.domains.domain import BASE, MAX_DOMAINS, Domain, clean_domain_name
+from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.formats import storage
+from edgecil_core.formats.run import Run, Stage, embedding_id_of
+from edgecil_core.formats.starter import is_starter, open_run
+from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.network.backbone import FloatStream
+from edgecil_core.network.embedding import Embedder
+from edgecil_core.types import Arrays, PathLike
 
 
 def adapt(
@@ -44,14 +50,16 @@ def adapt(
 
     Audio that is not in class folders is unlabelled. With `unlabelled`, labels serve only to measure the result.
     """
-    team.require_alone("adapt")
+    distributed.require_alone("adapt")
     if out is None and not isinstance(run, Run):
         if is_starter(run):
             raise EdgecilError("The starter itself cannot be changed.", "Name a folder for the adapted run with -o.")
         out = run
-    name, chosen, run = clean_domain_name(domain), AdaptSettings(**settings) if settings else None, open_run(run)
+    name = clean_domain_name(domain)
+    chosen = AdaptSettings(**settings) if settings else None
+    run = open_run(run)
     clips = find_any_clips(data, folds, channel=channel, known=run.labels)
-    require_range("number of domains", len({*run.domains, name}), 1, MAX_DOMAINS)
+    require_range("number of domains", len({*run.domains, name}), 1, max(MAX_DOMAINS, len(run.domains)))
     if unknown := sorted(set(labels_of(clips)) - set(run.labels)):
         raise EdgecilError(f"The run has no class {unknown[0]!r}.", "Rename it, or add it first with `edgecil extend`.")
     if not run.info.recipe.multi_label:
@@ -75,69 +83,100 @@ def adapt_on(
     unlabelled: bool = False,
     progress: bool = False,
 ) -> Run:
-    recipe, graph, labels = run.info.recipe, run.info.graph, labels_of(clips)
-    training, validation = split_clips(clips, recipe.validation if labels else 0, recipe.seed)
-    batches = Batches(corpus, training, labels or run.outputs, graph, recipe)
+    graph, recipe = run.info.graph, run.info.recipe
+    data = StageData(corpus, clips, graph, recipe, labels_of(clips) or run.outputs)
+    fitting = _PretrainedFitting(run, data, progress) if recipe.pretrained else _Fitting(run, data, progress)
     # With one class there is nothing to tell apart, and so nothing to train.
-    plan = BN_STATISTICS if unlabelled or len(labels) < 2 else ADIL
-    maps: tuple[FeatureMap, FeatureMap] | tuple[None, None] = None, None
-    # A pretrained backbone gains nothing from a few clips, so it trains only when it is asked to.
-    if recipe.pretrained and (plan is BN_STATISTICS or not settings):
-        method, weights = "prototypes", run.weights
-    else:
-        method, settings = "bn-statistics" if plan is BN_STATISTICS else "adil", settings or AdaptSettings()
-        weights = fit_domain(run, run.weights, batches, labels, plan, settings, progress)
-        maps = fit_maps(run, weights, batches)
+    plan = BN_STATISTICS if unlabelled or len(data.labels) < 2 else ADIL
+    method, weights = fitting.fit_backbone(plan, settings)
+    from_base, to_base = (None, None) if weights is run.weights else fit_maps(run, weights, data.batches)
     embedder = Embedder(run.front_end, FloatStream(graph, weights), run.tagger)
     base_table = run.table
-    known = base_table.moved(*maps[0]) if maps[0] else base_table
+    known = base_table.moved(*from_base) if from_base else base_table
 
     if unlabelled:
-        table, room = (
-            with_room_tone(known, embedder, corpus) if recipe.pretrained else recentred(base_table, embedder, batches)
-        )
-        accuracy = measure(embedder, table, corpus, validation)
+        table, room = fitting.unlabelled_table(base_table, known, embedder)
+        accuracy = data.accuracy(embedder, table)
     else:
-        embedded = EmbeddedClips(embedder, corpus, clips, recipe, progress)
-        start, finish = (
-            (known, partial(beside, known=len(known.labels)))
-            if recipe.pretrained
-            else (embedded.first_table(), partial(blended, base=known))
-        )
-        accuracy = measure(embedder, finish(start.taught(embedded.lessons(training)))[0], corpus, validation)
-        outputs = outputs_with(run, labels)
-        table, room = finish(embedded.enter(start, with_outputs(weights, len(outputs)), outputs))
-    # Even with the base domain's batch norms, it needs a space of its own.
-    space = space_of(weights if maps[0] else {"means": table.means}, run.front_end)
+        embedded = data.embedded(embedder, progress)
+        outputs = outputs_with(run, data.labels)
+        start = fitting.first_table(known, embedded)
+        accuracy = data.accuracy(embedder, fitting.join(start.taught(embedded.lessons(data.training)), known)[0])
+        table, room = fitting.join(embedded.enter(start, with_outputs(weights, len(outputs)), outputs), known)
+    # Even with the base domain's batch norms, it needs an id of its own.
+    embedding_id = embedding_id_of(weights if from_base else {"means": table.means}, run.front_end)
     domain = replace(
-        Domain.of(name, space, table, profile_of(run.front_end, corpus, clips)),
+        Domain.of(name, embedding_id, table, profile_of(run.front_end, corpus, clips)),
         adapter={key: array for key, array in weights.items() if not key.startswith("convs.")},
         room=room,
-        from_base=maps[0],
-        to_base=maps[1],
+        from_base=from_base,
+        to_base=to_base,
     )
-    stage = Stage(
-        method,
-        tuple(labels),
-        msgspec.structs.asdict(settings) if settings and method == "adil" else {},
-        tuple(training),
-        tuple(validation),
-        accuracy,
-        tuple(corpus.skipped),
-        name,
-        measure(run.embedder(), base_table, corpus, validation),
+    before = data.accuracy(run.embedder(), base_table)
+    used = (settings or AdaptSettings()) if method == "adil" else None
+    return _with_domain(
+        run, domain, data.record(method, accuracy, used, domain=name, accuracy_before=before), fitting.peaks(weights)
     )
-    # A pretrained model must go on hearing louder sounds than the room's few clips hold.
-    views, at_least = (CALIBRATION_VIEWS // 4, run.info.peaks[BASE]) if recipe.pretrained else (CALIBRATION_VIEWS, {})
-    calibration, _ = batches.mels(views, np.random.default_rng(recipe.seed))
-    return _with_domain(run, domain, stage, FloatStream(graph, weights).peaks(run.front_end, calibration, at_least))
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    """How a model that knows only its user's classes meets a room: it makes a table of its own there."""
+
+    run: Run
+    data: StageData
+    progress: bool
+
+    def fit_backbone(self, plan: Plan, settings: AdaptSettings | None) -> tuple[str, Arrays]:
+        """The method's name, and the weights."""
+        batches, labels = self.data.batches, self.data.labels
+        weights = fit_domain(
+            self.run, self.run.weights, batches, labels, plan, settings or AdaptSettings(), self.progress
+        )
+        return "bn-statistics" if plan is BN_STATISTICS else "adil", weights
+
+    def unlabelled_table(self, base: PrototypeTable, known: PrototypeTable, embedder: Embedder) -> TableAndRoom:
+        """`known` is the `base` table as the new weights would embed it."""
+        return recentre(base, embedder, self.data.batches)
+
+    def first_table(self, known: PrototypeTable, embedded: EmbeddedClips) -> PrototypeTable:
+        return embedded.first_table()
+
+    def join(self, taught: PrototypeTable, known: PrototypeTable) -> TableAndRoom:
+        return blend_with_base(taught, known)
+
+    def peaks(self, weights: Arrays) -> dict[str, float]:
+        calibration = self.data.calibration(CALIBRATION_VIEWS)
+        return FloatStream(self.run.info.graph, weights).peaks(self.run.front_end, calibration)
+
+
+class _PretrainedFitting(_Fitting):
+    """A pretrained model must go on knowing the classes, and the levels, that the room's few clips lack."""
+
+    def fit_backbone(self, plan: Plan, settings: AdaptSettings | None) -> tuple[str, Arrays]:
+        """It gains nothing from a few clips, so it trains only when it is asked to."""
+        return super().fit_backbone(plan, settings) if settings and plan is ADIL else ("prototypes", self.run.weights)
+
+    def unlabelled_table(self, base: PrototypeTable, known: PrototypeTable, embedder: Embedder) -> TableAndRoom:
+        return with_room_tone(known, embedder, self.data.corpus)
+
+    def first_table(self, known: PrototypeTable, embedded: EmbeddedClips) -> PrototypeTable:
+        return known
+
+    def join(self, taught: PrototypeTable, known: PrototypeTable) -> TableAndRoom:
+        return add_beside_base(taught, len(known.labels))
+
+    def peaks(self, weights: Arrays) -> dict[str, float]:
+        calibration = self.data.calibration(FEWER_CALIBRATION_VIEWS)
+        known = self.run.info.peaks[BASE]
+        return FloatStream(self.run.info.graph, weights).peaks(self.run.front_end, calibration, known)
 
 
 def _with_domain(run: Run, domain: Domain, stage: Stage, peaks: dict[str, float]) -> Run:
-    name, former = stage.domain, dict(run.former_spaces)
+    name, former = stage.domain, dict(run.earlier_embeddings)
     if replaced := run.domains.get(name):
-        former[replaced.info.space] = replaced.way_to_base()
-    former.pop(domain.info.space, None)
+        former[replaced.info.embedding_id] = replaced.way_to_base()
+    former.pop(domain.info.embedding_id, None)
     stages = (*(earlier for earlier in run.info.stages if earlier.domain != name), stage)
     info = msgspec.structs.replace(run.info, stages=stages, peaks=run.info.peaks | {name: peaks})
-    return replace(run, info=info, domains=run.domains | {name: domain}, former_spaces=former)
+    return replace(run, info=info, domains=run.domains | {name: domain}, earlier_embeddings=former)

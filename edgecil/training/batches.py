@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgecil.core.augment import Augmenter
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, class_groups, truth_of
-from edgecil.core.frontend import FrontEnd
-from edgecil.core.graph import Graph
-from edgecil.core.run import Recipe
-from edgecil.core.units import Floats
+from edgecil_core.audio.augmentation import Augmenter
+from edgecil_core.audio.front_end import FrontEnd
+from edgecil_core.datasets.clips import Clip, class_groups, truth_of
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.formats.run import Recipe
+from edgecil_core.network.graph import Graph
+from edgecil_core.types import Floats
 
 MIXING_CHANCE = 0.3
 
@@ -22,7 +22,7 @@ class Batches:
         self, corpus: Corpus, clips: Sequence[Clip], outputs: Sequence[str], graph: Graph, recipe: Recipe
     ) -> None:
         self._corpus, self._outputs, self._recipe = corpus, outputs, recipe
-        self._augmenter = Augmenter(corpus.front_end, graph, graph.lead)
+        self._augmenter = Augmenter(corpus.front_end, graph.crop_shape(graph.lead))
         self._groups = class_groups(clips)
 
     def mels(self, size: int, rng: np.random.Generator) -> tuple[Floats, list[Clip]]:

@@ -7,33 +7,32 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import torch
 
-from edgecil.core import storage
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips, labels_of, require_single_label, split_clips
-from edgecil.core.domain import BASE, Domain
-from edgecil.core.embedding import Embedder
-from edgecil.core.errors import EdgecilError, require_choice
-from edgecil.core.labels import require_room_for
-from edgecil.core.run import Run, Stage, space_of
-from edgecil.core.starter import open_run
-from edgecil.core.table import PrototypeTable
-from edgecil.core.units import Arrays, PathLike
-from edgecil.training import team
-from edgecil.training.aft import Aft
-from edgecil.training.batches import Batches
-from edgecil.training.first_stage import CALIBRATION_VIEWS
+from edgecil.training import distributed
+from edgecil.training.class_methods.aft import Aft
+from edgecil.training.class_methods.baselines import Ewc, Ldc, Lwf, SynapticIntelligence
+from edgecil.training.class_methods.fine_tuning import FineTuning, MethodSettings
+from edgecil.training.class_methods.search import search_weights
+from edgecil.training.fit_maps import earlier_embeddings_after, fit_maps
 from edgecil.training.importance import measure_importance
-from edgecil.training.lessons import EmbeddedClips
 from edgecil.training.loop import Loop, best_device
-from edgecil.training.methods import FineTuning, MethodSettings
 from edgecil.training.network import Network
-from edgecil.training.readout import with_outputs
-from edgecil.training.rivals import Ewc, Ldc, Lwf, SynapticIntelligence
-from edgecil.training.search import search_weights
-from edgecil.training.spaces import fit_maps, former_spaces_after
+from edgecil.training.readout import outputs_with, with_outputs
+from edgecil.training.stage import FEWER_CALIBRATION_VIEWS, StageData
+from edgecil_core import defaults
+from edgecil_core.datasets.clips import Clip, labels_of, require_single_label
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.datasets.finding import Data, find_clips
+from edgecil_core.domains.domain import BASE, Domain
+from edgecil_core.errors import EdgecilError, require_choice
+from edgecil_core.formats import storage
+from edgecil_core.formats.run import Run, embedding_id_of
+from edgecil_core.formats.starter import open_run
+from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.labels import require_room_for
+from edgecil_core.network.embedding import Embedder
+from edgecil_core.types import Arrays, PathLike
 
 # "head" leaves the backbone frozen, and only enters the new classes in the prototype table.
 METHODS: dict[str, type[FineTuning] | None] = {
@@ -52,7 +51,7 @@ def extend(
     data: Data,
     out: PathLike,
     *,
-    method: str = "head",
+    method: str = defaults.EXTEND_METHOD,
     folds: Collection[int] | None = None,
     channel: int | None = None,
     search: bool = False,
@@ -64,7 +63,7 @@ def extend(
 
     `search` chooses AFT's weights on the new held-out clips and on `search_data`, by default the run's held-out clips.
     """
-    team.require_alone("extend")
+    distributed.require_alone("extend")
     require_choice("method", method, METHODS)
     if settings and method == "head":
         raise EdgecilError(f"The head method has no setting {next(iter(settings))!r}.", "Name a method that trains.")
@@ -79,7 +78,7 @@ def extend(
     corpus.require_labels(labels_of(clips))
     if search:
         step = _Step(run, corpus, corpus.clips)
-        validation = Corpus([*old_validation, *step.validation], run.front_end, progress)
+        validation = Corpus([*old_validation, *step.data.validation], run.front_end, progress)
         chosen = search_weights(step.try_aft, chosen, settings, validation, step.outputs, progress)
     extended = extend_on(run, corpus, corpus.clips, method, chosen, progress)
     extended.save(out)
@@ -89,22 +88,16 @@ def extend(
 def extend_on(
     run: Run, corpus: Corpus, clips: Sequence[Clip], method: str, settings: MethodSettings, progress: bool = False
 ) -> Run:
-    step, method_type, recipe = _Step(run, corpus, clips), METHODS[method], run.info.recipe
+    step, method_type = _Step(run, corpus, clips), METHODS[method]
     run = step.with_new_backbone(method_type, settings, progress) if method_type else step.run
-    embedded, table = EmbeddedClips(run.embedder(), corpus, clips, recipe, progress), run.table
-    stage = Stage(
-        method,
-        tuple(labels_of(clips)),
-        msgspec.structs.asdict(settings) if method_type else {},
-        tuple(step.training),
-        tuple(step.validation),
-        embedded.validate(table, step.training, step.validation),
-        tuple(corpus.skipped),
+    table = run.table
+    embedded = step.data.embedded(run.embedder(), progress)
+    grown, stage = step.data.finish(
+        embedded, table, run.weights, step.outputs, method, settings if method_type else None
     )
-    calibration, _ = step.batches.mels(CALIBRATION_VIEWS // 4, np.random.default_rng(recipe.seed))
+    calibration = step.data.calibration(FEWER_CALIBRATION_VIEWS)
     peaks = {n: run.stream(x).peaks(run.front_end, calibration, run.info.peaks[n]) for n, x in run.domains.items()}
     info = msgspec.structs.replace(run.info, stages=(*run.info.stages, stage), peaks=peaks)
-    grown = embedded.enter(table, run.weights, step.outputs)
     rows = list(range(len(table.labels), len(table.labels) + len(stage.labels)))
     return replace(run, info=info, domains={name: _with_rows(x, grown, rows) for name, x in run.domains.items()})
 
@@ -113,7 +106,8 @@ def _with_rows(domain: Domain, base: PrototypeTable, rows: list[int]) -> Domain:
     """The new classes were heard in the base domain. Another gets them as they should sound there."""
     if domain.info.name == BASE:
         return domain.with_table(base)
-    (shift, (credit,)), moved = domain.room, base.moved(*domain.from_base) if domain.from_base else base
+    (shift, (credit,)) = domain.room
+    moved = base.moved(*domain.from_base) if domain.from_base else base
     return domain.with_table(domain.table().with_prototypes_of(moved, rows, shift, credit))
 
 
@@ -121,10 +115,8 @@ class _Step:
     """A run with outputs for the new classes, and their clips."""
 
     def __init__(self, run: Run, corpus: Corpus, clips: Sequence[Clip]) -> None:
-        recipe = run.info.recipe
-        self.outputs = list(dict.fromkeys([*run.outputs, *labels_of(clips)]))
-        self.training, self.validation = split_clips(clips, recipe.validation, recipe.seed)
-        self.batches = Batches(corpus, self.training, self.outputs, run.info.graph, recipe)
+        self.outputs = outputs_with(run, labels_of(clips))
+        self.data = StageData(corpus, clips, run.info.graph, run.info.recipe, self.outputs)
         self.run = replace(run, weights=with_outputs(run.weights, len(self.outputs)))
 
     def try_aft(self, settings: MethodSettings) -> tuple[Arrays, Embedder]:
@@ -135,13 +127,15 @@ class _Step:
         """Adapters fit the old backbone only, so the new run has none."""
         method, loop = self._train(method_type, settings, progress)
         old, new = self.run, replace(self.run, weights=method.network.arrays())
-        measured, _ = fit_maps(old, new.weights, self.batches)
+        measured, _ = fit_maps(old, new.weights, self.data.batches)
         table = old.table.moved(*method.feature_map(measured))
         return replace(
             new,
             info=msgspec.structs.replace(old.info, stages=old.stages_in(BASE)),
-            domains={BASE: Domain.of(BASE, space_of(new.weights, new.front_end), table, old.domains[BASE].profile)},
-            former_spaces=former_spaces_after(old, measured),
+            domains={
+                BASE: Domain.of(BASE, embedding_id_of(new.weights, new.front_end), table, old.domains[BASE].profile)
+            },
+            earlier_embeddings=earlier_embeddings_after(old, measured),
             importance=measure_importance(loop, method.old.backbone_vector(), old.importance),
         )
 
@@ -155,7 +149,7 @@ class _Step:
         loop = Loop(
             network,
             torch.optim.Adam(method.parameter_groups(), foreach=True),
-            lambda rng: self.batches.draw(recipe.batch_size, rng, run.front_end),
+            lambda rng: self.data.batches.draw(recipe.batch_size, rng, run.front_end),
             method.loss,
             method.batches,
             recipe.seed + len(run.info.stages),
@@ -171,7 +165,7 @@ def _require_fit(run: Run, clips: Sequence[Clip], method: str, out: PathLike) ->
     elif METHODS[method]:
         raise EdgecilError(f"The {method} method is for one label a clip.", "Extend a multi-label run with head.")
     if METHODS[method] and (adapted := ", ".join(name for name in run.domains if name != BASE)):
-        if storage.kind_of(out) == "run" and open_run(out).space == run.space:
+        if storage.kind_of(out) == "run" and open_run(out).model_id == run.model_id:
             raise EdgecilError(f"That would overwrite the adapters for {adapted}.", "Choose another folder.")
         logging.getLogger("edgecil").warning("The new backbone will need new adapters for %s.", adapted)
 

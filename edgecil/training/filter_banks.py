@@ -3,11 +3,13 @@
 import numpy as np
 import python_speech_features
 
-from edgecil.core.frontend import FrontEnd, FrontEndSettings
-from edgecil.core.units import Floats
+from edgecil_core.audio.front_end import FrontEnd, FrontEndSettings
+from edgecil_core.types import Floats
 
 # Slaney's scale is linear up to 1 kHz, which is mel 15. Above it, 27 mels are a factor of 6.4.
-_KNEE_HZ, _KNEE_MEL, _LOG_STEP = 1_000, 15, np.log(6.4) / 27
+_KNEE_HZ = 1_000
+_KNEE_MEL = 15
+_LOG_STEP = np.log(6.4) / 27
 
 
 def new_front_end(settings: FrontEndSettings) -> FrontEnd:

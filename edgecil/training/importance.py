@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgecil.core.units import Arrays
 from edgecil.training.loop import Loop
 from edgecil.training.network import classification_loss
+from edgecil_core.types import Arrays
 
 FISHER_BATCHES = 3
 SI_DAMPING = 1e-3

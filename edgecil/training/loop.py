@@ -13,11 +13,12 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from edgecil.core import storage
-from edgecil.core.errors import EdgecilError
-from edgecil.core.progress import track
-from edgecil.training import team
+from edgecil.training import distributed
 from edgecil.training.network import Network
+from edgecil_core.arrays import pack
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats import storage
+from edgecil_core.progress import track
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 5.0
@@ -56,7 +57,7 @@ class Loop:
 
     def run(self, progress: bool, checkpoint: "Checkpoint | None" = None) -> None:
         if checkpoint:
-            self._restore(team.from_first(checkpoint.read))
+            self._restore(distributed.from_first(checkpoint.read))
         saved = time.monotonic()
         # NumPy's idle BLAS threads would spin against torch's.
         with seeded(self.seed), threadpool_limits(1, "blas"):
@@ -64,16 +65,16 @@ class Loop:
                 self._step(step)
                 if (
                     checkpoint
-                    and not team.rank()
+                    and not distributed.rank()
                     and (time.monotonic() - saved > CHECKPOINT_SECONDS or step == self.steps - 1)
                 ):
                     checkpoint.write(self._state(step + 1))
                     saved = time.monotonic()
         self.network.eval()
-        team.average(buffer for buffer in self.network.buffers() if buffer.is_floating_point())
+        distributed.average(buffer for buffer in self.network.buffers() if buffer.is_floating_point())
 
     def _step(self, step: int) -> None:
-        rng = np.random.default_rng([self.seed, step, team.rank()])
+        rng = np.random.default_rng([self.seed, step, distributed.rank()])
         torch.manual_seed(int(rng.integers(2**62)))
         done = (step + 0.5) / self.steps
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
@@ -85,7 +86,7 @@ class Loop:
             raise EdgecilError("Training diverged: the loss is no longer a number.", "Lower the learning rate.")
         self.optimizer.zero_grad()
         loss.backward()
-        team.average(parameter.grad for parameter in self.network.parameters() if parameter.grad is not None)
+        distributed.average(parameter.grad for parameter in self.network.parameters() if parameter.grad is not None)
         if not self.integrates_path:
             self.optimizer.step()
             return
@@ -121,7 +122,7 @@ class Checkpoint:
 
     def write(self, state: dict[str, Tensor]) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
-        storage.write_file(self.path, storage.pack(arrays, {"job": self.fingerprint}))
+        storage.write_file(self.path, pack(arrays, {"job": self.fingerprint}))
 
     def read(self) -> dict[str, Tensor]:
         try:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgecil.core.embedding import LOUDNESS_EXPONENT, ROOT_OFFSET, fold, weighted_moments
-from edgecil.core.frontend import FrontEnd
-from edgecil.core.graph import BATCH_NORM_EPSILON, INPUT, Add, Conv, Graph, Pool
-from edgecil.core.units import Arrays
+from edgecil_core.audio.front_end import FrontEnd
+from edgecil_core.network.embedding import LOUDNESS_EXPONENT, ROOT_OFFSET, sum_down, weighted_moments
+from edgecil_core.network.graph import BATCH_NORM_EPSILON, INPUT, Add, Conv, Graph, Pool
+from edgecil_core.types import Arrays
 
 DROPOUT = 0.2
 
@@ -25,7 +25,8 @@ class Network(nn.Module):
             self.norms[INPUT] = nn.BatchNorm1d(graph.input_size, BATCH_NORM_EPSILON)
         for conv in graph.convolutions:
             outputs, inputs, frames, bands = graph.kernel_shape(conv)
-            groups, strides = outputs if conv.depthwise else 1, (conv.stride, conv.band_stride)
+            groups = outputs if conv.depthwise else 1
+            strides = (conv.stride, conv.band_stride)
             (before, _), (below, _) = graph.padding(conv)
             self.convs[conv.name] = nn.Conv2d(
                 inputs * groups, outputs, (frames, bands), strides, (before, below), groups=groups, bias=False
@@ -49,7 +50,7 @@ class Network(nn.Module):
         taps = self.taps(features[..., : self.graph.input_size])[:, -self.graph.window :]
         moments = weighted_moments(self.step_weights(features), taps)
         pooled = torch.cat(moments, 2)[:, 0, : self.graph.pooled_size]
-        return fold((pooled + ROOT_OFFSET).sqrt(), self.graph.learned_size)
+        return sum_down((pooled + ROOT_OFFSET).sqrt(), self.graph.learned_size)
 
     def step_weights(self, features: Tensor) -> Tensor:
         """[batch, 1, steps]: each step's share of the last window's loudness."""

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip
-from edgecil.core.embedding import Embedder
-from edgecil.core.head import TEMPERATURE
-from edgecil.core.run import Run
-from edgecil.core.table import PrototypeTable
-from edgecil.core.units import Arrays, Floats
+from edgecil_core.datasets.clips import Clip
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.formats.run import Run
+from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.network.embedding import Embedder
+from edgecil_core.types import Arrays, Floats
 
 
 def clip_embeddings(embedder: Embedder, corpus: Corpus, clips: Sequence[Clip]) -> Floats:
@@ -30,10 +29,12 @@ def linear_logits(weights: Arrays, embeddings: Floats) -> Floats:
 
 def discriminant_classifier(table: PrototypeTable, outputs: Sequence[str]) -> Arrays:
     """A classifier for a backbone that was not trained through one, from each label's first prototype."""
-    size, row_of = len(table.learned_variance), {label: row for row, label in reversed(list(enumerate(table.labels)))}
-    covariance, means = table.covariance()[:size, :size], table.means[[row_of[label] for label in outputs], :size]
+    size = len(table.learned_variance)
+    row_of = table.first_rows()
+    covariance = table.covariance()[:size, :size]
+    means = table.means[[row_of[label] for label in outputs], :size]
     covariance += np.eye(size) * 0.1 * covariance.diagonal().mean()
-    matrix = np.linalg.solve(covariance, (means - table.centre[:size]).T).T / TEMPERATURE
+    matrix = np.linalg.solve(covariance, (means - table.centre[:size]).T).T / table.settings.temperature
     bias = -np.vecdot(matrix, means + table.centre[:size]) / 2
     return {"classifier.weight": matrix.astype(np.float32), "classifier.bias": bias.astype(np.float32)}
 
@@ -49,3 +50,8 @@ def nearest_mean_logits(run: Run, embeddings: Floats) -> Floats:
     table, size = run.table, run.weights["classifier.weight"].shape[1]
     means = table.means[[table.labels.index(label) for label in run.outputs], :size]
     return embeddings[:, :size] @ means.T - np.vecdot(means, means) / 2
+
+
+def outputs_with(run: Run, labels: Sequence[str]) -> list[str]:
+    """An imported network's own labels have no output until a domain needs one."""
+    return list(dict.fromkeys([*run.outputs, *labels]))

@@ -7,26 +7,26 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgecil.core import storage
-from edgecil.core.architectures import ARCHITECTURES
-from edgecil.core.backbone import FloatStream
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_clips, is_multi_label, labels_of, split_clips
-from edgecil.core.domain import BASE, Domain
-from edgecil.core.embedding import Embedder
-from edgecil.core.errors import EdgecilError
-from edgecil.core.run import Recipe, Run, RunInfo, Stage, read_run, space_of
-from edgecil.core.starter import open_run
-from edgecil.core.units import PathLike
-from edgecil.training import team
-from edgecil.training.batches import Batches
+from edgecil.training import distributed
 from edgecil.training.filter_banks import new_front_end
-from edgecil.training.first_stage import CALIBRATION_VIEWS, checkpoint_for, first_loop, profile_of
+from edgecil.training.first_stage import checkpoint_for, first_loop, profile_of
 from edgecil.training.importance import measure_importance
-from edgecil.training.lessons import EmbeddedClips
 from edgecil.training.loop import CHECKPOINT_NAME, best_device, seeded
 from edgecil.training.network import Network
+from edgecil.training.stage import CALIBRATION_VIEWS, StageData
 from edgecil.training.transfer import train_from
+from edgecil_core.datasets.clips import Clip, is_multi_label, labels_of
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.datasets.finding import Data, find_clips
+from edgecil_core.domains.domain import BASE, Domain
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats import storage
+from edgecil_core.formats.run import Recipe, Run, RunInfo, embedding_id_of, read_run
+from edgecil_core.formats.starter import open_run
+from edgecil_core.network.architectures import ARCHITECTURES
+from edgecil_core.network.backbone import FloatStream
+from edgecil_core.network.embedding import Embedder
+from edgecil_core.types import PathLike
 
 
 def train(
@@ -55,27 +55,28 @@ def train(
     if start and storage.kind_of(out) == "run" and read_run(out).info == start.info:
         raise EdgecilError(f"That would overwrite the run at {out}, which it starts from.", "Choose another folder.")
     checkpoint = storage.prepare_folder(out, "run") / CHECKPOINT_NAME
-    progress = progress and not team.rank()
+    progress = progress and not distributed.rank()
     corpus = read_corpus(clips, settings, progress, start)
-    with team.joined():
+    with distributed.joined():
         if start:
             run = train_from(start, corpus, settings, progress, checkpoint)
         else:
             run = train_on(corpus, corpus.clips, settings, progress, checkpoint)
-        if not team.rank():
+        if not distributed.rank():
             run.save(out)
             checkpoint.unlink(missing_ok=True)
     return run
 
 
 def recipe_for(clips: Sequence[Clip], given: dict[str, Any], start: Run | None = None) -> Recipe:
-    inherited = {name: getattr(start.info.recipe, name) for name in ("backbone", "width", "window") if start}
+    inherited = {
+        name: getattr(start.info.recipe, name) for name in ("backbone", "width", "window", "pretrained") if start
+    }
     if clash := next((name for name, value in inherited.items() if given.get(name, value) != value), None):
         raise EdgecilError(f"The {clash} comes from the run that it starts from.", f"Leave --{clash} out.")
-    if (recipe := Recipe(**given | inherited)).pretrained and not start:
-        raise EdgecilError(
-            f"{recipe.backbone} is pretrained.", "Start from the starter or an imported run with --from."
-        )
+    if given.get("backbone") in ("starter", "yamnet", "panns-cnn14") and not start:
+        raise EdgecilError("That backbone is pretrained.", "Start from the starter or an imported run with --from.")
+    recipe = Recipe(**given | inherited)
     return msgspec.structs.replace(recipe, multi_label=recipe.multi_label or is_multi_label(clips))
 
 
@@ -89,28 +90,23 @@ def read_corpus(clips: Sequence[Clip], recipe: Recipe, progress: bool, start: Ru
 def train_on(
     corpus: Corpus, clips: Sequence[Clip], recipe: Recipe, progress: bool = False, checkpoint: Path | None = None
 ) -> Run:
-    labels = labels_of(clips)
-    training, validation = split_clips(clips, recipe.validation, recipe.seed)
     graph = ARCHITECTURES[recipe.backbone].graph(recipe.width, recipe.window)
-    batches = Batches(corpus, training, labels, graph, recipe)
-    calibration, _ = batches.mels(CALIBRATION_VIEWS, np.random.default_rng(recipe.seed))
+    data = StageData(corpus, clips, graph, recipe)
+    calibration = data.calibration(CALIBRATION_VIEWS)
     front_end = corpus.front_end.standardized_on(np.concatenate(calibration))
 
     with seeded(recipe.seed):
-        network = Network(graph, front_end, len(labels)).to(best_device())
+        network = Network(graph, front_end, len(data.labels)).to(best_device())
     start = network.backbone_vector().detach()
-    loop = first_loop(network, batches, front_end, recipe, len(training))
-    loop.run(progress, checkpoint_for(checkpoint, [recipe, training], calibration))
+    loop = first_loop(network, data.batches, front_end, recipe, len(data.training))
+    loop.run(progress, checkpoint_for(checkpoint, [recipe, data.training], calibration))
 
     def finish() -> Run:
         weights = network.arrays()
-        embedded = EmbeddedClips(Embedder(front_end, FloatStream(graph, weights)), corpus, clips, recipe, progress)
-        table = embedded.first_table()
-        accuracy = embedded.validate(table, training, validation)
-        stage = Stage("train", tuple(labels), {}, tuple(training), tuple(validation), accuracy, tuple(corpus.skipped))
+        embedded = data.embedded(Embedder(front_end, FloatStream(graph, weights)), progress)
+        table, stage = data.finish(embedded, embedded.first_table(), weights, data.labels)
         info = RunInfo(recipe, (stage,), graph, {BASE: FloatStream(graph, weights).peaks(front_end, calibration)})
-        table = embedded.enter(table, weights, labels)
-        base = Domain.of(BASE, space_of(weights, front_end), table, profile_of(front_end, corpus, clips))
+        base = Domain.of(BASE, embedding_id_of(weights, front_end), table, profile_of(front_end, corpus, clips))
         return Run(front_end, {BASE: base}, {}, info, weights, measure_importance(loop, start, {}))
 
-    return team.from_first(finish)
+    return distributed.from_first(finish)

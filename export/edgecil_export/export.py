@@ -10,25 +10,27 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edgecil.core import keys, storage
-from edgecil.core.augment import Augmenter
-from edgecil.core.bundle import FORMATS, SELF_TEST, Bundle, BundleInfo
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import Clip, Data, find_any_clips
-from edgecil.core.domain import BASE
-from edgecil.core.errors import EdgecilError, require_choice, require_range
-from edgecil.core.run import Run
-from edgecil.core.starter import open_run
-from edgecil.core.units import PathLike
-from edgecil.core.update import FORMAT, MAX_REVISION, Adapter, make_update
-from edgecil_device.engine import engine_for, self_test_output
+from edgecil_core import defaults
+from edgecil_core.audio.augmentation import Augmenter
+from edgecil_core.datasets.clips import Clip
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.datasets.finding import Data, find_any_clips
+from edgecil_core.domains.domain import BASE
+from edgecil_core.errors import EdgecilError, require_choice, require_range
+from edgecil_core.formats import signing, storage
+from edgecil_core.formats.bundle import FORMATS, SELF_TEST, Bundle, BundleInfo
+from edgecil_core.formats.run import Run
+from edgecil_core.formats.starter import open_run
+from edgecil_core.formats.update import FORMAT, MAX_REVISION, Adapter, make_update
+from edgecil_core.types import PathLike
+from edgecil_device.engines.choosing import engine_for
+from edgecil_device.engines.self_test import self_test_output
 from edgecil_export.onnx_writer import write_onnx
 from edgecil_export.quantize import quantize_adapter, quantize_kernels, zero_points
 from edgecil_export.tflite_writer import write_tflite
 from edgecil_export.verify import Comparison, compare, require_agreement
 
 MAX_CLIPS = 400
-DEFAULT_MAX_LOSS = 2.0
 _WRITERS = {"onnx": write_onnx, "tflite": write_tflite}
 
 
@@ -54,7 +56,7 @@ def export(
     domain: str | None = None,
     data: Data | None = None,
     folds: Collection[int] | None = None,
-    max_loss: float = DEFAULT_MAX_LOSS,
+    max_loss: float = defaults.MAX_LOSS,
     revision: int | None = None,
     key: PathLike | None = None,
     progress: bool = False,
@@ -69,7 +71,7 @@ def export(
         require_choice("format", name, FORMATS)
     run = open_run(run)
     as_update = domain is not None or Path(out).suffix == ".update"
-    signing_key = keys.find_key(key) if as_update else None
+    signing_key = signing.find_key(key) if as_update else None
     if revision is not None:
         require_range("revision", revision, 1, MAX_REVISION)
     if as_update:
@@ -88,10 +90,12 @@ def export(
         require_agreement(comparison, max_loss)
     exported = bundle.domains[domain or BASE]
     if domain:
-        body = msgspec.msgpack.encode(Adapter(run.space, exported.info, exported.pack()))
-        written = make_update("adapter", domain, run.space, body, signing_key, revision).save(out)
+        body = msgspec.msgpack.encode(Adapter(run.model_id, exported.info, exported.pack()))
+        written = make_update("adapter", domain, run.model_id, body, signing_key, revision).save(out)
     elif as_update:
-        written = make_update("bundle", bundle.info.backbone, run.space, bundle.pack(), signing_key, revision).save(out)
+        written = make_update("bundle", bundle.info.backbone, run.model_id, bundle.pack(), signing_key, revision).save(
+            out
+        )
     else:
         written = bundle.save(out)
     backbone_bytes = max(len(read()) for read in bundle.backbones.values())
@@ -103,14 +107,15 @@ def export(
         adapter_bytes,
         written,
         comparisons,
-        keys.public_key(signing_key) if signing_key else None,
+        signing.public_key(signing_key) if signing_key else None,
     )
 
 
 def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}, formats: Collection[str] = FORMATS) -> Bundle:
     """`peaks` replaces the run's own, for the domains that it names."""
     graph, recipe, peaks = run.info.graph, run.info.recipe, {**run.info.peaks, **peaks}
-    kernels, zeros = quantize_kernels(graph, run.weights), zero_points(graph)
+    kernels = quantize_kernels(graph, run.weights)
+    zeros = zero_points(graph)
     domains = {
         name: replace(domain, adapter=quantize_adapter(graph, kernels, run.weights_in(name), peaks[name]))
         for name, domain in run.domains.items()
@@ -119,7 +124,7 @@ def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}, formats: 
     adapter = dict(domains[BASE].adapter)
     backbones = {name: cache(partial(_WRITERS[name], graph, kernels, adapter)) for name in FORMATS if name in formats}
     info = BundleInfo(recipe.backbone, recipe.width, graph, context_zeros)
-    bundle = Bundle(run.front_end, domains, run.former_spaces, info, backbones, tagger=run.tagger)
+    bundle = Bundle(run.front_end, domains, run.earlier_embeddings, info, backbones, tagger=run.tagger)
     engine = engine_for(bundle)
     for domain in domains.values():
         domain.adapter[SELF_TEST] = self_test_output(engine.stream(domain))
@@ -156,6 +161,7 @@ def _own_clips(run: Run, domain: str) -> Sequence[Clip]:
 
 
 def _peaks_with(run: Run, domain: str, corpus: Corpus) -> dict[str, float]:
-    augmenter, rng = Augmenter(run.front_end, run.info.graph), np.random.default_rng(0)
+    augmenter = Augmenter(run.front_end, run.info.graph.crop_shape())
+    rng = np.random.default_rng(0)
     crops = (augmenter.crop(corpus[clip], rng.random(), rng) for clip in corpus.clips)
     return run.stream(run.domains[domain]).peaks(run.front_end, crops, at_least=run.info.peaks[domain])

@@ -12,9 +12,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from edgecil.core.bundle import NEXT, OUTPUT
-from edgecil.core.graph import INPUT, Add, Conv, Graph, Pool
-from edgecil.core.units import Arrays
+from edgecil_core.formats.bundle import NEXT, OUTPUT
+from edgecil_core.network.graph import INPUT, Add, Conv, Graph, Pool
+from edgecil_core.types import Arrays
 from edgecil_export.quantize import Kernel, zero_points
 
 OPSET, IR_VERSION = 17, 8
@@ -29,7 +29,10 @@ def write_onnx(graph: Graph, kernels: Mapping[str, Kernel], adapter: Arrays) -> 
 
 class _Writer:
     def __init__(self, graph: Graph, kernels: Mapping[str, Kernel], adapter: Arrays) -> None:
-        self._graph, self._kernels, self._adapter, self._zeros = graph, kernels, adapter, zero_points(graph)
+        self._graph = graph
+        self._kernels = kernels
+        self._adapter = adapter
+        self._zeros = zero_points(graph)
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, TensorProto] = {}
         self._inputs = [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["frames", graph.input_size])]
@@ -44,7 +47,8 @@ class _Writer:
                 tensors[op.name] = self._pool(op, tensors[op.source])
             else:
                 tensors[op.name] = self._conv(op, tensors[op.source])
-        mean, taps = self._patch_mean if self._graph.patch else self._step_mean, self._graph.taps
+        mean = self._patch_mean if self._graph.patch else self._step_mean
+        taps = self._graph.taps
         peak = [self._patch_mean(taps[-1], tensors[taps[-1]], "ReduceMax")] if self._graph.has_peak else []
         self._node("Concat", *(mean(tap, tensors[tap]) for tap in taps), *peak, axis=1, output=OUTPUT)
         if self._graph.is_large:
@@ -63,7 +67,8 @@ class _Writer:
         return self._node("QuantizeLinear", shaped, *self._scale(INPUT))
 
     def _conv(self, conv: Conv, source: str) -> str:
-        context, (in_time, in_bands) = self._graph.context(conv), self._graph.padding(conv)
+        context = self._graph.context(conv)
+        (in_time, in_bands) = self._graph.padding(conv)
         if context > 0:
             shape = [1, *self._graph.context_shape(conv)]
             self._inputs.append(helper.make_tensor_value_info(conv.name, TensorProto.UINT8, shape))
@@ -92,13 +97,15 @@ class _Writer:
 
     def _pool(self, pool: Pool, source: str) -> str:
         # It keeps its input's scale, so it can average the bytes themselves.
-        as_bytes, square = (np.array(1, np.float32), np.array(0, np.uint8)), [pool.stride] * 2
+        as_bytes = (np.array(1, np.float32), np.array(0, np.uint8))
+        square = [pool.stride] * 2
         values = self._node("DequantizeLinear", self._node("Transpose", source, perm=_CHANNELS_FIRST), *as_bytes)
         means = self._node("AveragePool", values, kernel_shape=square, strides=square)
         return self._node("Transpose", self._node("QuantizeLinear", means, *as_bytes), perm=_CHANNELS_LAST)
 
     def _step_mean(self, tap: str, tensor: str) -> str:
-        cells, channels = self._graph.cells_per_step(tap), self._graph.channels(tap)
+        cells = self._graph.cells_per_step(tap)
+        channels = self._graph.channels(tap)
         shape = np.array([-1, cells, channels] if cells > 1 else [-1, channels])
         steps = self._node("DequantizeLinear", self._node("Reshape", tensor, shape), *self._scale(tap))
         return self._node("ReduceMean", steps, axes=[1], keepdims=0) if cells > 1 else steps

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgecil.core.backbone import fold_batch_norm
-from edgecil.core.graph import INPUT, Conv, Graph, Pool
-from edgecil.core.units import Arrays, Floats, Integers
+from edgecil_core.network.backbone import fold_batch_norm
+from edgecil_core.network.graph import INPUT, Conv, Graph, Pool
+from edgecil_core.types import Arrays, Floats, Integers
 
 
 class Kernel(NamedTuple):
@@ -44,7 +44,8 @@ def quantize_adapter(
         adapter[f"{INPUT}.gain"], adapter[f"{INPUT}.offset"] = fold_batch_norm(INPUT, weights)
     for conv in graph.convolutions:
         gain, bias = fold_batch_norm(conv.name, weights)
-        input_scale, output_scale = float(scales[conv.source]), float(scales[conv.name])
+        input_scale = float(scales[conv.source])
+        output_scale = float(scales[conv.name])
         # A tiny gain would otherwise overflow the int32 bias, and the runtimes say nothing.
         smallest = np.maximum(np.abs(bias) / 2**30, output_scale / 2**31) / input_scale
         folded = np.copysign(np.maximum(np.abs(gain) * kernels[conv.name].scales, smallest), gain)

@@ -13,10 +13,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from edgecil.core.bundle import NEXT, OUTPUT, STATE
-from edgecil.core.graph import INPUT, Add, Conv, Graph, Pool
-from edgecil.core.units import Arrays
-from edgecil_device.tflite_adapter import SCALED_AS, apply_adapter
+from edgecil_core.formats.bundle import NEXT, OUTPUT, STATE
+from edgecil_core.network.graph import INPUT, Add, Conv, Graph, Pool
+from edgecil_core.types import Arrays
+from edgecil_device.engines.tflite_adapter import SCALED_AS, apply_adapter
 from edgecil_export.quantize import Kernel, zero_points
 
 # XNNPACK takes no concatenation of more tensors.
@@ -36,7 +36,9 @@ def write_tflite(graph: Graph, kernels: Mapping[str, Kernel], adapter: Arrays) -
 
 class _Writer:
     def __init__(self, graph: Graph, kernels: Mapping[str, Kernel]) -> None:
-        self._graph, self._kernels, self._zeros = graph, kernels, zero_points(graph)
+        self._graph = graph
+        self._kernels = kernels
+        self._zeros = zero_points(graph)
         self._subgraph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[], name="backbone")
         self._buffers = [schema.BufferT()]
         self._operators: list[str] = []

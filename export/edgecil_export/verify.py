@@ -7,17 +7,18 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from edgecil.core.bundle import Bundle
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import truth_of
-from edgecil.core.embedding import Embedder
-from edgecil.core.errors import EdgecilError
-from edgecil.core.metrics import main_measure
-from edgecil.core.progress import track
-from edgecil.core.run import Run
-from edgecil.core.scoring import Scorer
-from edgecil.core.units import Floats
-from edgecil_device.engine import engine_for, signal_to_noise
+from edgecil_core.datasets.clips import labels_of
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.errors import EdgecilError
+from edgecil_core.evaluation.clips import corpus_scores, evaluate_scores
+from edgecil_core.formats.bundle import Bundle
+from edgecil_core.formats.run import Run
+from edgecil_core.heads.scoring import Scorer
+from edgecil_core.network.embedding import Embedder
+from edgecil_core.progress import track
+from edgecil_core.types import Floats
+from edgecil_device.engines.choosing import engine_for
+from edgecil_device.engines.self_test import signal_to_noise
 
 MIN_SIGNAL_TO_NOISE_DB = 15.0
 SIGNAL_CLIPS = 100
@@ -45,7 +46,8 @@ class _Pass(NamedTuple):
 
 def compare(run: Run, bundle: Bundle, corpora: Mapping[str, Corpus], progress: bool) -> list[Comparison]:
     """For each domain in `corpora`, and each of the bundle's formats."""
-    engines, comparisons = {name: engine_for(bundle, name) for name in bundle.backbones}, []
+    engines = {name: engine_for(bundle, name) for name in bundle.backbones}
+    comparisons = []
     for domain, corpus in corpora.items():
         scorer = Scorer(run.domains[domain].table(), run.tags)
         exact = _run_through(run.embedder(domain), scorer, corpus, progress)
@@ -76,11 +78,11 @@ def require_agreement(found: Comparison, max_loss: float) -> None:
 
 
 def _run_through(embedder: Embedder, scorer: Scorer, corpus: Corpus, progress: bool) -> _Pass:
-    started, mels = time.perf_counter(), [corpus[clip].mel for clip in corpus.clips]
-    scores = np.array([scorer.clip_scores(embedder, [mel]) for mel in track(mels, "verifying", progress)])
-    ms_per_clip, truth = 1e3 * (time.perf_counter() - started) / len(scores), truth_of(corpus.clips, scorer.labels)
-    known = truth.any(1)
-    accuracy = main_measure(truth[known], scores[known], scorer.multi_label) if known.any() else None
-    starts = (mel[: embedder.window * embedder.stride] for mel in mels[:SIGNAL_CLIPS])
+    started = time.perf_counter()
+    scores = corpus_scores(embedder, scorer, corpus, track(corpus.clips, "verifying", progress))
+    ms_per_clip = 1e3 * (time.perf_counter() - started) / len(scores)
+    is_known = set(labels_of(corpus.clips)) & set(scorer.labels)
+    accuracy = evaluate_scores(corpus.clips, scorer.labels, scores, scorer.rule).ranking if is_known else None
+    starts = (corpus[clip].mel[: embedder.window * embedder.stride] for clip in corpus.clips[:SIGNAL_CLIPS])
     learned = [next(embedder.clip_windows([start]))[0][0, : embedder.learned_size] for start in starts]
     return _Pass(accuracy, np.array(learned), ms_per_clip)

@@ -1,5 +1,6 @@
 import subprocess
 import time
+from collections import Counter
 from itertools import groupby
 
 import numpy as np
@@ -7,9 +8,12 @@ import pytest
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.workflows import sounds
-from edgecil_device.following import POLL_SECONDS
+from edgecil.demos import sounds
+from edgecil_core.datasets.clips import clips_by_label, labels_of
+from edgecil_core.datasets.finding import find_clips
+from edgecil_device.watcher import POLL_SECONDS
 from support import TRAINED, Running, cli, clip, clips, json_lines, muffled, rng, scores_of
+from tools.accuracy import scenes
 
 
 @pytest.mark.parametrize("which", ["two_domains", "cnn14"])
@@ -72,10 +76,36 @@ def test_an_installed_update_equals_the_bundle_that_holds_it(model, update, two_
 def test_a_class_taught_elsewhere_gets_a_second_prototype_shifted_to_the_room(two_domains):
     model = edgecil.load(two_domains, domain="base")
     model.teach("chime", clips("chime"))
-    snapshot = model._memory.current()
-    table = snapshot.table("cellar")
-    assert snapshot.table("base").labels.count("chime") == 1 and table.labels[-2:] == ("chime", "chime")
-    np.testing.assert_allclose(table.means[-1] - table.means[-2], snapshot.domains["cellar"].room.shift, atol=1e-4)
+    active = model.watcher.current()
+    table = active.table("cellar")
+    assert active.table("base").labels.count("chime") == 1 and table.labels[-2:] == ("chime", "chime")
+    np.testing.assert_allclose(
+        table.means[-1] - table.means[-2], active.domains.by_name["cellar"].room.shift, atol=1e-4
+    )
+
+
+@pytest.mark.training
+def test_a_class_taught_in_one_room_is_heard_in_a_new_one(shared, state, tmp_path):
+    """Four particular machines, through a measured room and microphone. The adapter has heard none of them."""
+    from edgecil_export.export import build_bundle
+
+    (place,) = scenes.places(shared, 1, 3)
+    everyday = find_clips(shared / "esc50", [1])
+    there = scenes.heard_in(place, "hall", [x for x in everyday if x.label in labels_of(everyday)[1::10]], tmp_path)
+    model = edgecil.load(
+        build_bundle(edgecil.adapt("starter", there, tmp_path / "run", domain="hall")), state, domain="base"
+    )
+    street, later = clips_by_label(find_clips(shared / "urbansound8k", [1])), []
+    for label in ("jackhammer", "drilling", "air_conditioner", "engine_idling"):
+        ((recording, _),) = Counter(x.recording for x in street[label]).most_common(1)
+        machine = [x for x in street[label] if x.recording == recording]
+        model.teach(label, [x.path for x in machine[:5]])
+        later += scenes.heard_in(place, "hall", machine[5:15], tmp_path)
+    heard = {}
+    for domain in ("base", "hall"):
+        model.set_domain(domain)
+        heard[domain] = np.mean([model.classify(x.path).label == x.label for x in later])
+    assert heard["hall"] > heard["base"] and heard["hall"] >= 0.7
 
 
 def test_a_class_taught_in_two_domains_is_heard_in_both_and_takes_nothing(two_domains):
@@ -116,5 +146,5 @@ def test_a_running_listen_takes_up_an_adapter_and_outlives_bad_ones(bundle, upda
         assert "no domain named 'cellar'" in cli("domain", "cellar", "-m", bundle, code=1).stderr
         cli("install", update, "-m", bundle)
         assert json_lines("domain", "cellar", "-m", bundle) == [{"domain": "cellar", "domains": ["base", "cellar"]}]
-        time.sleep(POLL_SECONDS)
+        time.sleep(2 * POLL_SECONDS)
         assert hear(muffled(scene)) == ("siren", "cellar", 12)

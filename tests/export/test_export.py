@@ -12,13 +12,14 @@ from onnx.reference import ReferenceEvaluator
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.core.architectures import ARCHITECTURES
-from edgecil.core.backbone import FloatStream
-from edgecil.core.bundle import FORMATS, SELF_TEST, open_bundle
 from edgecil.training.filter_banks import new_front_end
 from edgecil.training.network import Network
-from edgecil_device.engine import engine_for, signal_to_noise
-from edgecil_device.tflite_adapter import apply_adapter
+from edgecil_core.formats.bundle import FORMATS, SELF_TEST, open_bundle
+from edgecil_core.network.architectures import ARCHITECTURES
+from edgecil_core.network.backbone import FloatStream
+from edgecil_device.engines.choosing import engine_for
+from edgecil_device.engines.self_test import signal_to_noise
+from edgecil_device.engines.tflite_adapter import apply_adapter
 from edgecil_export.export import build_bundle
 from support import cli, clip, rng
 

@@ -3,17 +3,17 @@ import threading
 from functools import partial
 
 import numpy as np
-import peers
 import pytest
 import torch
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.core.audio import read_chunks
-from edgecil.core.datasets import find_clips
+from edgecil.demos import sounds
 from edgecil.training.network import Network
-from edgecil.workflows import sounds
+from edgecil_core.audio.reading import read_chunks
+from edgecil_core.datasets.finding import find_clips
 from support import TRAINED, cli, clip, clips, json_lines, muffled, rng
+from tools.benchmarks import peers
 
 
 def samples_of(path):
@@ -103,7 +103,7 @@ def test_it_is_extended_adapted_exported_and_trained_from(yamnet, data, cellar, 
 
 def test_aft_trains_it_with_no_old_classes_in_the_table(yamnet, data, speech, tmp_path):
     run = edgecil.extend(yamnet, find_clips(data)[9:15], tmp_path / "run", method="aft", batches=2)
-    assert run.space != edgecil.open_run(yamnet).space
+    assert run.model_id != edgecil.open_run(yamnet).model_id
     assert [edgecil.load(run).classify(x).label for x in (clip("alarm"), speech)] == ["alarm", "Speech"]
 
 
@@ -120,4 +120,4 @@ def test_a_download_shows_progress_and_is_checked(shared, yamnet, tmp_path):
         assert not (tmp_path / "run").exists()
         assert "downloading: 100%" in cli(*command, f"http://127.0.0.1:{server.server_port}/whole").stderr
         server.shutdown()
-    assert edgecil.open_run(tmp_path / "run").space == edgecil.open_run(yamnet).space
+    assert edgecil.open_run(tmp_path / "run").model_id == edgecil.open_run(yamnet).model_id

@@ -5,7 +5,7 @@ import pytest
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.core.datasets import find_clips
+from edgecil_core.datasets.finding import find_clips
 from support import cli, clip, json_lines, muffled, scores_of
 
 

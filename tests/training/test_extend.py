@@ -5,10 +5,11 @@ import pytest
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.core.corpus import Corpus
-from edgecil.core.datasets import find_clips
-from edgecil.training import readout, search
-from edgecil.workflows import sounds
+from edgecil.demos import sounds
+from edgecil.training import readout
+from edgecil.training.class_methods import search
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.datasets.finding import find_clips
 from support import TRAINED, clip, clips, json_lines, rng
 
 
@@ -56,7 +57,7 @@ def test_taught_classes_follow_a_new_backbone_and_a_rollback_is_exact(run, bundl
     before = edgecil.load(bundle, state).classify(clip("chirp"))
     extended = edgecil.extend(run, chimes, tmp_path / "run", method="aft", batches=30, alpha=0, backbone_rate=1e-3)
     new = edgecil.load(edgecil.export(extended, tmp_path / "bundle"), state)
-    assert extended.space != edgecil.open_run(run).space
+    assert extended.space != edgecil.open_run(run).model_id
     assert new.classify(clip("chirp")).scores["bird"] > 0.5
     new.teach("bird", clips("chirp", seed=50))
     assert edgecil.load(bundle, state).classify(clip("chirp")) == before

@@ -6,10 +6,10 @@ import tracemalloc
 import numpy as np
 
 import edgecil
-from edgecil.core.clip import Clip
-from edgecil.workflows import sounds
-from parts import free_port
+from edgecil.demos import sounds
+from edgecil_core.datasets.clips import Clip
 from support import TRAINED, clip, rng
+from support.parts import free_port
 
 WATCHED = """
 import os, numpy

@@ -6,13 +6,13 @@ import torch
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.core.architectures import ARCHITECTURES
-from edgecil.core.backbone import FloatStream
-from edgecil.core.embedding import Embedder
+from edgecil.demos import sounds
 from edgecil.training import loop
 from edgecil.training.filter_banks import new_front_end
 from edgecil.training.network import Network
-from edgecil.workflows import sounds
+from edgecil_core.network.architectures import ARCHITECTURES
+from edgecil_core.network.backbone import FloatStream
+from edgecil_core.network.embedding import Embedder
 from support import TRAINED, cli, clip, rng
 
 
@@ -50,7 +50,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights_and_harms_nothing(d
     monkeypatch.setattr(loop.Loop, "_step", step)
     with pytest.raises(KeyboardInterrupt):
         edgecil.train(data, out, epochs=5)
-    assert edgecil.open_run(out).space == edgecil.open_run(run).space
+    assert edgecil.open_run(out).model_id == edgecil.open_run(run).model_id
     assert edgecil.train(data, out, epochs=5).space == unbroken.space
     assert steps[4:6] == [4, 4]
     assert edgecil.train(data, out, epochs=5, seed=1).space != unbroken.space

@@ -11,20 +11,18 @@ from typing import Any
 
 import msgspec
 
-from edgecil.core import storage
-from edgecil.core.errors import EdgecilError, require_range
-from edgecil.core.keys import clean_public_key
-from edgecil.core.labels import clean_label
-from edgecil.core.starter import NAME
-from edgecil.core.units import PathLike, Seconds
-from edgecil_device import events
+from edgecil_core import defaults
+from edgecil_core.arrays import digest
+from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.formats.signing import clean_public_key
+from edgecil_core.formats.starter import NAME
+from edgecil_core.labels import clean_label
+from edgecil_core.types import PathLike, Seconds
 from edgecil_device.broker import BrokerSettings
-from edgecil_device.database import Database
 from edgecil_device.sources.opening import kind_of
 from edgecil_device.sources.source import SourceOptions
-from edgecil_device.stream import DEFAULT_HOP
+from edgecil_device.state.folder import StateFolder
 
-DEFAULT_PORT = 8417
 MAX_SOURCES = 64
 _MACHINE_IDS = ("/etc/machine-id", "/proc/device-tree/serial-number")
 
@@ -41,8 +39,8 @@ class SourceSettings(SourceOptions, frozen=True, kw_only=True):
 
 
 class WebSettings(_Section, frozen=True):
-    host: str = "127.0.0.1"
-    port: int = DEFAULT_PORT
+    host: str = defaults.HOST
+    port: int = defaults.PORT
     token: str | None = None
 
     def __post_init__(self) -> None:
@@ -76,11 +74,11 @@ class Config(_Section, frozen=True):
     state: str | None = None
     engine: str | None = None
     threads: int | None = None
-    hop: Seconds = DEFAULT_HOP
+    hop: Seconds = defaults.HOP
     labels: list[str] = []
-    threshold: float | dict[str, float] = events.DEFAULT_THRESHOLD
-    hold: float | dict[str, float] = events.DEFAULT_HOLD
-    cooldown: float | dict[str, float] = events.DEFAULT_COOLDOWN
+    threshold: float | dict[str, float] = defaults.THRESHOLD
+    hold: float | dict[str, float] = defaults.HOLD
+    cooldown: float | dict[str, float] = defaults.COOLDOWN
     trust: list[str] = []
     source: list[SourceSettings] = []
     web: WebSettings = msgspec.field(default_factory=WebSettings)
@@ -120,12 +118,12 @@ class Config(_Section, frozen=True):
         """The same at each start. Two services that run at once differ in their machine, their port or their name."""
         own = [self._mark, self.device_name, self.web.host, self.web.port, [x.input for x in self.source]]
         # With neither a port nor a name of its own, there may be several that are alike.
-        return storage.digest(msgspec.json.encode(own if self.web.port or self.name else [own, os.getpid()]))
+        return digest(msgspec.json.encode(own if self.web.port or self.name else [own, os.getpid()]))
 
     @property
     def _mark(self) -> str:
         ids = b"".join(path.read_bytes() for path in map(Path, _MACHINE_IDS) if path.is_file())
-        return storage.digest(ids + bytes(Database(self.state).path))
+        return digest(ids + bytes(StateFolder(self.state).main))
 
 
 def is_loopback(host: str) -> bool:

@@ -9,18 +9,18 @@ from typing import Any
 
 import uvicorn
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.units import PathLike
+from edgecil_core.errors import EdgecilError
+from edgecil_core.types import PathLike
+from edgecil_device.event import Event
 from edgecil_device.service import systemd
-from edgecil_device.service.api import Api
-from edgecil_device.service.channel import Notice
 from edgecil_device.service.config import WebSettings, read_config
 from edgecil_device.service.service import Service
+from edgecil_device.service.web.api import Api
 
 _CLOSING_SECONDS = 1
 
 
-def serve(config: PathLike | None = None, *, on_event: Callable[[Notice], None] | None = None, **options: Any) -> None:
+def serve(config: PathLike | None = None, *, on_event: Callable[[Event], None] | None = None, **options: Any) -> None:
     """Serves until it is interrupted. `options` are those of `edgecil serve`, and go before the file's settings."""
     service = Service(read_config(config, **options), on_event)
     with suppress(KeyboardInterrupt), _bound(service.config.web) as listener, service, _web(service, listener):
@@ -51,7 +51,8 @@ def _web(service: Service, listener: socket.socket) -> Iterator[None]:
         proxy_headers=False,
         timeout_graceful_shutdown=_CLOSING_SECONDS,
     )
-    server, (host, port, *_) = uvicorn.Server(settings), listener.getsockname()
+    server = uvicorn.Server(settings)
+    (host, port, *_) = listener.getsockname()
     # Accepted connections inherit it. Without it, an answer's second packet waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()

@@ -7,12 +7,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.starter import is_starter, open_model
-from edgecil.core.storage import require_replaceable
-from edgecil.core.units import PathLike
-from edgecil_device.database import Database
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats.starter import is_starter, open_model
+from edgecil_core.formats.storage import require_replaceable
+from edgecil_core.types import PathLike
 from edgecil_device.service.config import read_config
+from edgecil_device.state.folder import StateFolder
 
 _UNIT = """[Unit]
 Description=edgecil sound classifier
@@ -55,7 +55,7 @@ def unit(config: PathLike | None = None, out: PathLike | None = None) -> str:
     if not settings.model and (model := os.environ.get("EDGECIL_MODEL")) and not is_starter(model):
         open_model(model)
         arguments += ["--model", str(Path(model).absolute())]
-    arguments += [] if settings.state else ["--state", str(Database(None).path.parent)]
+    arguments += [] if settings.state else ["--state", str(StateFolder(None).path)]
     command = " ".join(
         [_quoted(sys.executable), "-P -m edgecil serve", *(_quoted(x).replace("$", "$$") for x in arguments)]
     )

@@ -16,12 +16,12 @@ from urllib.parse import urlsplit
 import av
 from av.container import InputContainer
 
-from edgecil.core.audio import Chunk, at_rate
-from edgecil.core.channels import Mixer
-from edgecil.core.errors import AudioError
-from edgecil.core.frames import audio_stream, frames_of, open_container, samples_of
-from edgecil.core.redaction import host_of
-from edgecil.core.units import Seconds
+from edgecil_core.audio.channels import Mixer
+from edgecil_core.audio.frames import audio_stream, frames_of, open_container, samples_of
+from edgecil_core.audio.samples import Chunk, at_rate
+from edgecil_core.errors import AudioError
+from edgecil_core.redaction import host_of
+from edgecil_core.types import Seconds
 from edgecil_device.sources.source import Source, SourceOptions
 from edgecil_device.tls import tls_context
 
@@ -69,7 +69,8 @@ def _chunks(container: InputContainer, name: str, channel: int | None) -> Iterat
     try:
         for frame in frames_of(container, stream):
             if frame is not None:
-                mixer, bad_since = mixer or Mixer(name, frame.sample_rate, channel, live=True), math.inf
+                mixer = mixer or Mixer(name, frame.sample_rate, channel, live=True)
+                bad_since = math.inf
                 yield Chunk(mixer.push(samples_of(frame)), frame.sample_rate)
             elif time.monotonic() - (bad_since := min(bad_since, time.monotonic())) > STALL_SECONDS:
                 cause = "its packets cannot be decoded"

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.storage import digest
+from edgecil_core.arrays import digest
+from edgecil_core.errors import EdgecilError
 
 SOUND_CARDS = Path("/proc/asound")
 # ALSA numbers its cards in the order that it finds them, so this part of a name may change at any boot.

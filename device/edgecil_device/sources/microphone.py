@@ -13,9 +13,9 @@ from typing import IO, Any, cast
 import msgspec
 import numpy as np
 
-from edgecil.core.channels import Mixer
-from edgecil.core.errors import AudioError, EdgecilError
-from edgecil.core.units import Floats, Seconds
+from edgecil_core.audio.channels import Mixer
+from edgecil_core.errors import AudioError, EdgecilError
+from edgecil_core.types import Floats, Seconds
 from edgecil_device.sources import capture
 from edgecil_device.sources.choosing import Microphone, choose, names_of, with_sound_cards
 from edgecil_device.sources.source import Source, read_pcm

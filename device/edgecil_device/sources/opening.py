@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, cast
 
-from edgecil.core.audio import describe, is_audio, on_channel, read_chunks
-from edgecil.core.channels import Mixer
-from edgecil.core.redaction import looks_like_address
-from edgecil.core.units import Audio
+from edgecil_core import defaults
+from edgecil_core.audio.channels import Mixer
+from edgecil_core.audio.files import describe, is_audio
+from edgecil_core.audio.reading import on_channel, read_chunks
+from edgecil_core.redaction import looks_like_address
+from edgecil_core.types import Audio
 from edgecil_device.sources.microphone import open_microphone
 from edgecil_device.sources.source import Source, SourceOptions, read_pcm
 
-PCM_RATE = 16_000
 STANDARD_INPUT = 0
 Kind = Literal["microphone", "camera", "pipe", "recording"]
 
@@ -30,7 +31,7 @@ def open_source(source: Audio | None, model_rate: int, options: SourceOptions) -
         with open_camera(str(source).strip(), options) as camera:
             yield camera
     elif kind == "pipe":
-        name, rate = "standard input", options.rate or PCM_RATE
+        name, rate = "standard input", options.rate or defaults.PCM_RATE
         mixer = Mixer(name, rate, options.channel, live=True)
         yield Source(name, read_pcm(STANDARD_INPUT, "<i2", options.channels, mixer), rate)
     else:

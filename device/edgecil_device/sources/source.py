@@ -2,6 +2,7 @@
 
 import os
 import select
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from edgecil.core.audio import require_rate, resample
-from edgecil.core.channels import MAX_CHANNELS, Mixer, require_channel
-from edgecil.core.errors import require_range
-from edgecil.core.units import Floats, Seconds
+from edgecil_core import defaults
+from edgecil_core.audio.channels import MAX_CHANNELS, Mixer, require_channel
+from edgecil_core.audio.samples import require_rate, resample
+from edgecil_core.errors import require_range
+from edgecil_core.types import Floats, Seconds
 
 _READ_BYTES = 1 << 18
 
@@ -21,7 +23,7 @@ class SourceOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     # Of an array, or of PCM on standard input.
     rate: int | None = None
     # Of PCM on standard input.
-    channels: int = 1
+    channels: int = defaults.PCM_CHANNELS
     # The one to hear, counted from 1. By default they are mixed.
     channel: int | None = None
     # The certificate to trust for a camera.
@@ -34,11 +36,36 @@ class SourceOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
             require_rate(self.rate)
 
 
+class Block(NamedTuple):
+    """Mono samples, stamped where they come in. Every later time is reckoned from these stamps."""
+
+    samples: Floats
+    rate: int
+    # In all the audio that the source has given.
+    start: Seconds
+    # On the monotonic clock, when its last sample came.
+    arrived: float
+
+    @property
+    def end(self) -> Seconds:
+        return self.start + len(self.samples) / self.rate
+
+    def clock_at(self, moment: Seconds) -> float:
+        """For a moment of the source's audio, in seconds since 1970."""
+        return time.time() - (time.monotonic() - self.arrived) - (self.end - moment)
+
+
 class Source(NamedTuple):
     name: str
     # Mono. They end only where the audio has an end. A live source that breaks off raises an `AudioError`.
     chunks: Iterator[Floats]
     rate: int
+
+    def blocks(self, start: Seconds = 0) -> Iterator[Block]:
+        given = 0
+        for chunk in filter(len, self.chunks):
+            yield Block(chunk, self.rate, start + given / self.rate, time.monotonic())
+            given += len(chunk)
 
     def at(self, rate: int) -> Iterator[Floats]:
         return resample(self.chunks, self.rate, rate)

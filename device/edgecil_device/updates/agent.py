@@ -10,8 +10,8 @@ from functools import partial
 
 import msgspec
 
-from edgecil.core.errors import EdgecilError, StateError
-from edgecil.core.units import Seconds
+from edgecil_core.errors import EdgecilError, StateError
+from edgecil_core.types import Buffer, Seconds
 from edgecil_device.broker import BrokerError, Link
 from edgecil_device.updates.installer import Installer
 from edgecil_device.updates.report import Posting, make_report
@@ -39,7 +39,9 @@ class Agent:
         self._retry_at = 0.0
         self._woken = threading.Event()
         self._reported: tuple[object, float] = None, -math.inf
+        # As of the state's token.
         self._trusted: list[str] = []
+        self._token = ""
         link.watch(f"{link.topics.group}/offers/+", self._on_offer)
 
     def run(self, stopping: threading.Event) -> None:
@@ -62,17 +64,21 @@ class Agent:
         self._woken.set()
 
     def _take_updates(self) -> None:
-        if (trusted := self._installer.trusted()) != self._trusted:
-            self._trusted, self._answers = trusted, {}
+        if (token := self._installer.watcher.current().token) != self._token:
+            if (keys := self._installer.trusted()) != self._trusted:
+                self._trusted, self._answers = keys, {}
+            self._token = token
         due = self._due()
         if not due or (all(x.sending in self._answers for x in due) and time.monotonic() < self._retry_at):
             return
         # Offers that waited on the broker come in any order.
         self._link.catch_up()
-        due, self._pending, obstacle = self._due(), set(), None
-        trusted_offers = (x.offer for x in self._ours() if x.offer.key in trusted and x.offer.is_signed)
+        due = self._due()
+        self._pending = set()
+        obstacle = None
+        trusted_offers = (x.offer for x in self._ours() if x.offer.key in self._trusted and x.offer.is_signed)
         needless = superseded(offer.terms for offer in trusted_offers)
-        needless -= {install.revision for install in self._installer.installs()}
+        needless -= {install.revision for install in self._installer.watcher.current().installs}
         for posting in due:
             terms = posting.offer.terms
             if terms.kind != "rollback" and terms.revision in needless:
@@ -103,17 +109,17 @@ class Agent:
         due = (x for x in self._ours() if x.sending not in self._answers or x.sending in self._pending)
         return sorted(due, key=lambda x: (x.offer.terms.kind != "rollback", x.offer.terms.revision))
 
-    def _fetch(self, posting: Posting) -> bytes:
-        terms, pieces = posting.offer.terms, []
+    def _fetch(self, posting: Posting) -> Buffer:
+        terms, body = posting.offer.terms, bytearray()
         for first in range(0, min(posting.pieces, terms.size), PIECES_AT_ONCE):
             numbers = range(first, min(first + PIECES_AT_ONCE, posting.pieces))
             found = self._link.retained(topics := [self._link.topics.piece(terms.revision, x) for x in numbers])
             if len(found) < len(topics):
                 raise BrokerError("The update is cut off: the broker lacks a piece of it.", "Push it again.")
-            pieces += [found[topic] for topic in topics]
-            if sum(map(len, pieces)) > terms.size:
+            body += b"".join(found[topic] for topic in topics)
+            if len(body) > terms.size:
                 break
-        return b"".join(pieces)
+        return body
 
     def _report(self) -> None:
         report = make_report(self._name, self._installer, self._problem(), self._answers)

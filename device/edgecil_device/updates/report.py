@@ -4,9 +4,8 @@ import time
 
 import msgspec
 
-from edgecil.core.domain import BASE
-from edgecil.core.update import Offer
-from edgecil_device.installs import revision_of
+from edgecil_core.domains.domain import BASE
+from edgecil_core.formats.update import Offer
 from edgecil_device.updates.installer import Installer
 
 _LATEST = 20
@@ -21,6 +20,8 @@ class Report(msgspec.Struct, frozen=True):
     healthy: bool = False
     # Why it is not.
     problem: str | None = None
+    # What is wrong with its state, or was. It listens all the same.
+    state_problem: str | None = None
     # By the device's clock, in seconds since 1970.
     last_contact: float = 0
     online: bool = True
@@ -48,20 +49,21 @@ class Posting(msgspec.Struct, frozen=True):
 
 
 def make_report(name: str, installer: Installer, problem: str | None, answers: dict[str, str | None]) -> Report:
-    classifier, installs = installer.runtime.recent(), installer.installs()
-    held, in_force = [install for install in installs if install.record], installer.in_force()
+    in_force, active = installer.in_force(), installer.watcher.active
+    live = [install for install in active.installs if not install.rolled_back]
     return Report(
-        name,
-        classifier.model.backbone,
-        classifier.model.space,
-        [domain for domain in classifier.memory.recent().domains if domain != BASE],
-        revision_of(installs),
-        problem is None,
-        problem,
-        time.time(),
-        installed=[x.revision for x in held],
-        rolled_back=[x.revision for x in installs if x.rolled_back and x.kind][-_LATEST:],
+        name=name,
+        backbone=active.stored.backbone,
+        space=active.stored.model_id,
+        adapters=[domain for domain in active.domains.by_name if domain != BASE],
+        revision=active.revision,
+        healthy=problem is None,
+        problem=problem,
+        state_problem=installer.watcher.problem,
+        last_contact=time.time(),
+        installed=[x.revision for x in live if x.record or x.kind == "classes"],
+        rolled_back=[x.revision for x in active.installs if x.rolled_back and x.kind][-_LATEST:],
         in_force=in_force,
-        forgotten=[x.revision for x in held if x.kind == "classes" and x.sha256 not in in_force],
+        forgotten=[x.revision for x in live if x.kind == "classes" and x.sha256 not in in_force],
         answers=dict(list(answers.items())[-_LATEST:]),
     )

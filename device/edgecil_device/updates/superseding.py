@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from edgecil.core.update import Terms
+from edgecil_core.formats.update import Terms
 from edgecil_device.updates.installer import KEPT_VERSIONS
 
 _BUNDLES = ("bundle",)

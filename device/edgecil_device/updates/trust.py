@@ -2,47 +2,52 @@
 
 import logging
 from collections.abc import Collection
-from itertools import chain
+from functools import partial
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.keys import clean_public_key
-from edgecil.core.units import PathLike
-from edgecil.core.update import Offer
-from edgecil_device.database import Database
-
-_KEYS = "keys"
-# For each service, the keys in its configuration.
-_CONFIGURED = "configured keys"
-_ByService = dict[str, list[str]]
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats.signing import clean_public_key
+from edgecil_core.formats.update import Offer
+from edgecil_core.types import PathLike
+from edgecil_device.state.records import CONFIGURED_KEYS, KEYS, SIGNATURES_REQUIRED, Records
+from edgecil_device.state.store import Store
 
 
 def trust(key: str | None = None, state: PathLike | None = None, *, remove: bool = False) -> list[str]:
     """Adds or removes a public key, and returns those that are trusted."""
-    database = Database(state)
+    store = Store(state)
     if key is not None:
-        key = clean_public_key(key)
-        with database.writing() as records:
-            others = [x for x in records.get(_KEYS, list[str]) or () if x != key]
-            records.set(_KEYS, others if remove else [*others, key])
-            if remove and key in chain(*(configured := records.get(_CONFIGURED, _ByService) or {}).values()):
-                records.set(_CONFIGURED, {name: [x for x in keys if x != key] for name, keys in configured.items()})
-                logging.getLogger("edgecil").warning("A service trusts it until it is taken out of its `trust` too.")
-    return list(dict.fromkeys([*trusted_keys(database), *configured_keys(database)]))
+        store.write(partial(_remove_key if remove else _add_key, clean_public_key(key)))
+    return store.read(keys_for_local_install) or []
 
 
-def note_configured_keys(database: Database, service: str, keys: list[str]) -> None:
+def trusted_keys(records: Records) -> list[str]:
+    return records.latest(KEYS) or []
+
+
+def keys_for_local_install(records: Records) -> list[str] | None:
+    """Those of the services' configurations count too. None where the device has never been given one."""
+    configured = (key for entry in records.find(CONFIGURED_KEYS, None) for key in records.value(CONFIGURED_KEYS, entry))
+    keys = list(dict.fromkeys([*trusted_keys(records), *configured]))
+    return keys if keys or records.find(SIGNATURES_REQUIRED) else None
+
+
+def note_configured_keys(store: Store, service: str, keys: list[str]) -> None:
     """`install` reads no configuration, and must still know that this device trusts a key."""
-    if (database.get(_CONFIGURED, _ByService) or {}).get(service, []) != keys:
-        with database.writing() as records:
-            records.set(_CONFIGURED, (records.get(_CONFIGURED, _ByService) or {}) | {service: keys})
+    if store.read(lambda records: records.latest(CONFIGURED_KEYS, (service,)) or []) != keys:
+        store.write(lambda records: records.set(CONFIGURED_KEYS, keys, service))
 
 
-def configured_keys(database: Database) -> list[str]:
-    return list(chain(*(database.get(_CONFIGURED, _ByService) or {}).values()))
+def _add_key(key: str, records: Records) -> None:
+    records.set(KEYS, [*(other for other in trusted_keys(records) if other != key), key])
+    records.remove(entry.id for entry in records.find(SIGNATURES_REQUIRED))
 
 
-def trusted_keys(database: Database) -> list[str]:
-    return database.get(_KEYS, list[str]) or []
+def _remove_key(key: str, records: Records) -> None:
+    records.set(KEYS, [other for other in trusted_keys(records) if other != key])
+    for entry in records.find(CONFIGURED_KEYS, None):
+        if key in (keys := records.value(CONFIGURED_KEYS, entry)):
+            records.set(CONFIGURED_KEYS, [other for other in keys if other != key], entry.owner)
+            logging.getLogger("edgecil").warning("A service trusts it until it is taken out of its `trust` too.")
 
 
 def require_signature(offer: Offer, trusted: Collection[str] | None) -> None:

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import msgspec
 
-from edgecil.core.errors import EdgecilError
-from edgecil.core.progress import track
-from edgecil.core.units import Seconds
-from edgecil.core.update import Terms, Update
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats.update import Offer, Terms, Update
+from edgecil_core.progress import track
+from edgecil_core.types import Seconds
 from edgecil_device.broker import OFFLINE, BrokerError, Link
 from edgecil_device.updates.agent import PIECES_AT_ONCE
 from edgecil_device.updates.report import Posting, Report
@@ -29,7 +29,7 @@ class BrokerRoute:
         self._reports: dict[str, Report] = {}
         self._availability: dict[str, bytes] = {}
         # For each update that this route has put on the broker, its sending and its number of pieces.
-        self._posted: dict[Update, tuple[str, int]] = {}
+        self._posted: dict[Offer, tuple[str, int]] = {}
         link.watch(f"{self._topics.group}/reports/+", self._on_report)
         link.watch(f"{self._topics.prefix}/devices/+/availability", self._availability.__setitem__)
 
@@ -47,10 +47,11 @@ class BrokerRoute:
         return [terms for terms in found if terms.kind != "rollback"]
 
     def send(self, update: Update, devices: Collection[str] | None, spared: Collection[str] = ()) -> Iterator[Outcome]:
-        terms, awaited = update.offer.terms, set(self.reports() if devices is None else devices) - set(spared)
-        if update not in self._posted:
-            self._posted[update] = uuid.uuid4().hex[:12], self._upload(update)
-        sending, pieces = self._posted[update]
+        terms = update.offer.terms
+        awaited = set(self.reports() if devices is None else devices) - set(spared)
+        if update.offer not in self._posted:
+            self._posted[update.offer] = uuid.uuid4().hex[:12], self._upload(update)
+        sending, pieces = self._posted[update.offer]
         posting = Posting(update.offer, sending, pieces, None if devices is None else sorted(devices), sorted(spared))
         self._retain({self._topics.offer(terms.kind, terms.revision): msgspec.msgpack.encode(posting)})
         deadline = time.monotonic() + self._timeout
@@ -78,7 +79,8 @@ class BrokerRoute:
         self._link.catch_up()
 
     def _upload(self, update: Update) -> int:
-        terms, size = update.offer.terms, min(PIECE_BYTES, self._link.largest_packet - _PACKET_OVERHEAD)
+        terms = update.offer.terms
+        size = min(PIECE_BYTES, self._link.largest_packet - _PACKET_OVERHEAD)
         for payload in self._link.retained([self._topics.offer(terms.kind, terms.revision)]).values():
             with suppress(msgspec.DecodeError):
                 if (
@@ -88,12 +90,11 @@ class BrokerRoute:
                         f"The broker holds another update as revision {terms.revision}.", "Export it again."
                     )
         starts = range(0, len(update.body), max(size, _PACKET_OVERHEAD))
-        pieces = [
-            (self._topics.piece(terms.revision, i), update.body[x : x + starts.step]) for i, x in enumerate(starts)
-        ]
-        for first in track(range(0, len(pieces), PIECES_AT_ONCE), "uploading", self._progress):
-            self._retain(dict(pieces[first : first + PIECES_AT_ONCE]))
-        return len(pieces)
+        for first in track(range(0, len(starts), PIECES_AT_ONCE), "uploading", self._progress):
+            numbers = range(len(starts))[first : first + PIECES_AT_ONCE]
+            pieces = {x: bytes(update.body[starts[x] : starts[x] + starts.step]) for x in numbers}
+            self._retain({self._topics.piece(terms.revision, number): piece for number, piece in pieces.items()})
+        return len(starts)
 
     def _retain(self, messages: dict[str, bytes]) -> None:
         """A broker may drop a message and say nothing, so each is read back."""

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from edgecil.core import keys
-from edgecil.core.errors import EdgecilError
-from edgecil.core.units import PathLike, Seconds
-from edgecil.core.update import Terms, Update, make_update
-from edgecil_device.service.config import DEFAULT_PORT
-from edgecil_device.service.guard import OFFER_HEADER, UPDATE_PATH
+from edgecil_core import defaults
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats import signing
+from edgecil_core.formats.update import Terms, Update, make_update
+from edgecil_core.types import PathLike, Seconds
+from edgecil_device.service.web.guard import OFFER_HEADER, UPDATE_PATH
 from edgecil_device.tls import describe_failure, tls_context
 from edgecil_device.updates.report import Report
 from edgecil_export.fleet.route import Outcome
@@ -27,11 +27,13 @@ class HttpRoute:
     def __init__(self, hosts: Sequence[str], key: PathLike | None, timeout: Seconds, ca_file: str | None) -> None:
         if any("@" in host or "?" in host for host in hosts):
             raise EdgecilError("A device's address has more than a host and a port.", "Write HOST or HOST:PORT.")
-        self._hosts, self._key, self._timeout = list(dict.fromkeys(hosts)), key, timeout
+        self._hosts = list(dict.fromkeys(hosts))
+        self._key = key
+        self._timeout = timeout
         self._tls = tls_context(ca_file)
 
     def reports(self) -> dict[str, Report]:
-        question = make_update("status", "", "", b"", keys.require_key(self._key))
+        question = make_update("status", "", "", b"", signing.require_key(self._key))
         answers = dict(self._post_all(question, self._hosts))
         return {
             host: Report(host, problem=answer, online=False) if isinstance(answer := answers[host], str) else answer
@@ -66,7 +68,7 @@ class HttpRoute:
             if address.scheme == "https":
                 connection: HTTPConnection = HTTPSConnection(name, port, timeout=_CONNECT_SECONDS, context=self._tls)
             else:
-                connection = HTTPConnection(name, port or DEFAULT_PORT, timeout=_CONNECT_SECONDS)
+                connection = HTTPConnection(name, port or defaults.PORT, timeout=_CONNECT_SECONDS)
             with closing(connection):
                 connection.connect()
                 connection.sock.settimeout(self._timeout)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from edgecil.core.update import Terms
+from edgecil_core.formats.update import Terms
 from edgecil_device.updates.report import Report
 
 

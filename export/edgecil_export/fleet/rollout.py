@@ -10,13 +10,14 @@ from typing import Any
 
 import msgspec
 
-from edgecil.core import keys, storage
-from edgecil.core.bundle import open_bundle
-from edgecil.core.errors import EdgecilError, require_range
-from edgecil.core.units import PathLike, Seconds
-from edgecil.core.update import Update, make_update, open_update
-from edgecil_device import taught_file
+from edgecil_core import defaults
+from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.formats import signing, storage
+from edgecil_core.formats.bundle import open_bundle
+from edgecil_core.formats.update import Update, make_update, open_update
+from edgecil_core.types import PathLike, Seconds
 from edgecil_device.broker import BrokerSettings, Link
+from edgecil_device.teaching import taught_file
 from edgecil_device.updates.report import Report
 from edgecil_device.updates.trust import require_signature
 from edgecil_export.fleet.by_broker import BrokerRoute
@@ -24,8 +25,6 @@ from edgecil_export.fleet.by_http import HttpRoute
 from edgecil_export.fleet.repeats import earlier_push
 from edgecil_export.fleet.route import Outcome, Route
 
-DEFAULT_TIMEOUT: Seconds = 120
-DEFAULT_SOAK: Seconds = 10
 OnOutcome = Callable[[Outcome], None]
 
 logger = logging.getLogger("edgecil")
@@ -36,7 +35,7 @@ def push(
     hosts: Sequence[str] = (),
     *,
     first: int = 0,
-    soak: Seconds = DEFAULT_SOAK,
+    soak: Seconds = defaults.SOAK,
     key: PathLike | None = None,
     on_outcome: OnOutcome | None = None,
     **reach: Any,
@@ -55,7 +54,7 @@ def push(
         revision, holders = earlier_push(terms, route.reports(), route.offered()) if content else (None, {})
         if revision:
             update = make_update(
-                terms.kind, terms.subject, terms.backbone, update.body, keys.require_key(key), revision
+                terms.kind, terms.subject, terms.backbone, update.body, signing.require_key(key), revision
             )
         spared = {name: held for name, held in holders.items() if held != revision}
         had_it = [Outcome(name, "done", f"It has this as revision {held}.", held) for name, held in spared.items()]
@@ -94,7 +93,7 @@ def fleet(hosts: Sequence[str] = (), *, key: PathLike | None = None, **reach: An
 def _route(
     hosts: Sequence[str],
     key: PathLike | None,
-    timeout: Seconds = DEFAULT_TIMEOUT,
+    timeout: Seconds = defaults.ANSWER_TIMEOUT,
     progress: bool = False,
     **broker: Any,
 ) -> Iterator[Route]:
@@ -114,9 +113,9 @@ def _content_of(path: Path, key: PathLike | None) -> Update | None:
     """A folder or a taught file, which gets its revision and its signature now. None for anything else."""
     if path.is_dir():
         bundle = open_bundle(path)
-        return make_update("bundle", bundle.backbone, bundle.space, bundle.pack(), keys.require_key(key))
+        return make_update("bundle", bundle.backbone, bundle.model_id, bundle.pack(), signing.require_key(key))
     if storage.is_record(path, taught_file.FORMAT):
-        return taught_file.as_update(taught_file.read_taught(path), keys.require_key(key))
+        return taught_file.as_update(taught_file.read_taught(path), signing.require_key(key))
     return None
 
 
@@ -130,7 +129,7 @@ def _staged(
     route: Route, update: Update, spared: Collection[str], count: int, soak: Seconds, key: PathLike | None
 ) -> Iterator[Outcome]:
     # Without the key, the first devices could not be rolled back.
-    keys.require_key(key)
+    signing.require_key(key)
     reports = {name: report for name, report in route.reports().items() if name not in spared}
     revision = update.offer.terms.revision
     if spared and not reports:
@@ -166,7 +165,7 @@ def _watch(route: Route, devices: list[str], seconds: Seconds) -> dict[str, str 
 
 
 def _take_back(route: Route, revision: int, key: PathLike | None, devices: list[str] | None) -> Iterator[Outcome]:
-    command = make_update("rollback", "", "", b"", keys.require_key(key), revision)
+    command = make_update("rollback", "", "", b"", signing.require_key(key), revision)
     route.withdraw(revision)
     return route.send(command, devices) if devices is None or devices else iter(())
 

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from edgecil.core.update import Terms, Update
+from edgecil_core.formats.update import Terms, Update
 from edgecil_device.updates.report import Report
 
 

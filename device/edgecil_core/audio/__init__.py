@@ -1,0 +1,1 @@
+"""Recordings to samples, and samples to features."""

@@ -1,0 +1,209 @@
+"""Files to mono samples at their own rate and on their own clock. What is missing or skipped is logged."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from edgecil_core.audio.channels import Mixer
+from edgecil_core.audio.frames import audio_stream, frames_of, open_container, samples_of
+from edgecil_core.audio.headers import Header, read_header
+from edgecil_core.audio.samples import CHUNK_SAMPLES, Chunk, require_rate
+from edgecil_core.errors import AudioError
+from edgecil_core.redaction import looks_like_address
+from edgecil_core.types import Excerpt, PathLike, Seconds
+
+# Timestamps wobble by less than this.
+LEAST_GAP: Seconds = 0.1
+# A longer jump is taken for a wrong timestamp.
+LONGEST_GAP: Seconds = 3_600
+# A codec needs some audio before the place that is sought.
+_RUN_UP: Seconds = 0.5
+# A WAV file says all in its header. Probing it further would take most of a short clip's time.
+_NO_PROBING = {"probesize": "32", "analyzeduration": "1", "max_probe_packets": "1"}
+# FFmpeg's length for the other formats is a guess from the file's size.
+_STATE_THEIR_LENGTH = ("aiff", "asf", "au", "avi", "flac", "matroska", "mov", "wv")
+# Pieces of these are often joined end to end, so a timestamp does not tell the place.
+_JOINABLE = ("mpeg", "mpegts")
+
+logger = logging.getLogger("edgecil")
+
+
+class _File(NamedTuple):
+    name: str
+    header: Header
+    container: InputContainer
+    stream: av.AudioStream
+
+    @property
+    def format(self) -> str:
+        return self.container.format.name.partition(",")[0]
+
+    @property
+    def duration(self) -> Seconds | None:
+        return self.container.duration / av.time_base if self.container.duration else None
+
+    @property
+    def promised_end(self) -> Seconds | None:
+        """Where the file says that its audio ends, if it does."""
+        # An MP3 has a start time only if it has the header that holds its length.
+        if not (self.format in _STATE_THEIR_LENGTH or (self.format == "mp3" and self.stream.start_time)):
+            return self.header.promised
+        if self.stream.duration and self.stream.time_base:
+            return float(self.stream.duration * self.stream.time_base)
+        return self.duration if len(self.container.streams) == 1 else None
+
+
+class _Gap(NamedTuple):
+    samples: int
+    sample_rate: int
+
+
+def decode(audio: PathLike | Excerpt, centred: bool) -> Iterator[Chunk]:
+    part = audio if isinstance(audio, Excerpt) else Excerpt(str(audio))
+    with _opened(part.path) as file:
+        reader = _Reader(file, part)
+        mixer = None
+        is_empty = True
+        for start, piece in reader.pieces():
+            rate = piece.sample_rate
+            require_rate(rate)
+            first = max(round((part.start - start) * rate), 0)
+            last = round(min((part.end - start) * rate, piece.samples))
+            is_empty = is_empty and first >= last
+            if isinstance(piece, _Gap):
+                for done in range(first, last, CHUNK_SAMPLES):
+                    yield Chunk(np.zeros(min(last - done, CHUNK_SAMPLES), np.float32), rate)
+            elif first < last:
+                mixer = mixer or Mixer(file.name, rate, part.channel, centred=centred)
+                yield Chunk(mixer.push(samples_of(piece)[first:last]), rate)
+        if is_empty and reader.failure:
+            raise reader.failure
+        if not is_empty and (faults := reader.faults()):
+            logger.warning("%s %s.", file.name, ". It ".join(faults))
+
+
+def duration(path: PathLike) -> Seconds | None:
+    """As the file states it."""
+    with _opened(path) as file:
+        return file.duration
+
+
+class _Reader:
+    """Walks through a part of a file, and keeps its time."""
+
+    def __init__(self, file: _File, part: Excerpt) -> None:
+        self._file, self._part = file, part
+        self._zero = (file.container.start_time or 0) / av.time_base
+        self._trusts_timestamps = not file.header.is_chained
+        self._time: Seconds = 0
+        self._bad_packets: list[Seconds] = []
+        self._gaps: list[tuple[Seconds, Seconds]] = []
+        self._jump: Seconds | None = None
+        # What kept FFmpeg from reading to the end.
+        self.failure: Exception | None = None
+
+    def pieces(self) -> Iterator[tuple[Seconds, av.AudioFrame | _Gap]]:
+        """Each with its start. A codec's frames are joined: converting them singly costs more than decoding them."""
+        fifo, start = av.AudioFifo(), 0.0
+        for time, piece in self._timed():
+            if isinstance(piece, av.AudioFrame) and 0 < fifo.samples < CHUNK_SAMPLES:
+                try:
+                    fifo.write(piece)
+                    continue
+                except ValueError:  # The rate or the channels have changed.
+                    pass
+            if joined := fifo.read():
+                yield start, joined
+            if isinstance(piece, _Gap):
+                yield time, piece
+            else:
+                fifo, start = av.AudioFifo(), time
+                fifo.write(piece)
+        if joined := fifo.read():
+            yield start, joined
+
+    def faults(self) -> list[str]:
+        """Of the part that was read, each to follow the file's name."""
+        faults, promised = [], self._file.promised_end
+        if bad := [time for time in self._bad_packets if time >= self._part.start]:
+            packets = "a packet was" if len(bad) == 1 else f"{len(bad)} packets were"
+            faults.append(f"has damage at {bad[0]:.1f} s, so {packets} skipped")
+        if gaps := [(start, end) for start, end in self._gaps if end > self._part.start]:
+            others = f" and in {len(gaps) - 1} more places" if len(gaps) > 1 else ""
+            faults.append(f"has no audio from {gaps[0][0]:.1f} to {gaps[0][1]:.1f} s{others}, which counts as silence")
+        if self._jump is not None:
+            faults.append(f"has timestamps that jump at {self._jump:.1f} s, so later times count its samples")
+        if self._time >= self._part.end:
+            return faults
+        if promised and promised - self._time > (0 if self._file.header.is_wav else 2 * LEAST_GAP):
+            faults.append(f"is cut off: it states {promised:.1f} s and holds {self._time:.1f}")
+        elif self._file.header.is_unfinished:
+            faults.append(f"is cut off at {self._time:.1f} s")
+        elif self.failure or self._file.header.has_unread_part:
+            faults.append(f"cannot be read past {self._time:.1f} s")
+        elif self._part.end - self._time > LEAST_GAP and math.isfinite(self._part.end):
+            faults.append(f"ends at {self._time:.1f} s, before the {self._part.end:g} s that were asked for")
+        return faults
+
+    def _timed(self) -> Iterator[tuple[Seconds, av.AudioFrame | _Gap]]:
+        file, start = self._file, self._part.start
+        sought = start > _RUN_UP and self._trusts_timestamps and file.format not in _JOINABLE
+        if sought:
+            file.container.seek(round((self._zero + start - _RUN_UP) * av.time_base))
+        least_gap = LEAST_GAP
+        for frame in self._frames():
+            if frame is None:
+                self._bad_packets.append(self._time)
+                least_gap = 0
+                continue
+            rate = frame.sample_rate
+            if self._trusts_timestamps and (stamp := frame.time) is not None:
+                if sought:
+                    self._time, sought = min(stamp - self._zero, start), False
+                lag = stamp - self._zero - self._time
+                if not -1 < lag <= least_gap and (gap := self._gap_of(lag, rate)):
+                    yield self._time, gap
+                    self._time += gap.samples / rate
+            frame.pts, least_gap = None, LEAST_GAP
+            yield self._time, frame
+            self._time += frame.samples / rate
+            if self._time >= self._part.end:
+                return
+
+    def _gap_of(self, lag: Seconds, rate: int) -> _Gap | None:
+        """`lag` is how far the samples so far fall short of the next timestamp. No audio is ever dropped."""
+        if lag < 0 or lag > LONGEST_GAP or self._time + lag > (self._file.duration or math.inf) + 1:
+            self._trusts_timestamps, self._jump = False, self._time
+            return None
+        if lag > LEAST_GAP:
+            self._gaps.append((self._time, self._time + lag))
+        return _Gap(round(lag * rate), rate)
+
+    def _frames(self) -> Iterator[av.AudioFrame | None]:
+        try:
+            yield from frames_of(self._file.container, self._file.stream)
+        except av.FFmpegError as error:
+            self.failure = error
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[_File]:
+    # An absolute path is never mistaken for one of FFmpeg's protocols.
+    name, absolute = str(path), Path(path).absolute()
+    if looks_like_address(name) and not absolute.exists():
+        raise AudioError("An address was given where a file is needed.", "`listen` and `serve` take a stream.")
+    try:
+        header = read_header(absolute, name)
+        options = _NO_PROBING | {"ignore_length": str(int(header.is_stale))} if header.is_wav else {}
+        with open_container(str(absolute), options) as container:
+            yield _File(name, header, container, audio_stream(container, name, "Pass a sound recording."))
+    except (av.FFmpegError, OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise AudioError(f"Cannot read {name}: {cause}.", "Check that it is a whole audio file.") from error

@@ -1,0 +1,1 @@
+"""Labelled clips, as they lie on disk."""

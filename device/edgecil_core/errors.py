@@ -1,0 +1,38 @@
+"""The one error family."""
+
+from collections.abc import Collection
+
+from edgecil_core.redaction import without_addresses
+
+
+class EdgecilError(Exception):
+    """A failure that the user can act on: `message` names the cause, and `hint` says what to do.
+
+    Messages end up in logs and on brokers, so none repeats an address.
+    """
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        self.message = without_addresses(message)
+        self.hint = hint
+        super().__init__(self.message, hint)
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class AudioError(EdgecilError):
+    """One recording cannot be used. Others in the same batch may be fine."""
+
+
+class StateError(EdgecilError):
+    """The device's state cannot be read or written. That may pass, as a full disk does."""
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise EdgecilError(f"There is no {name} named {value!r}.", f"Choose one of {', '.join(choices)}.")
+
+
+def require_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise EdgecilError(f"The {name} cannot be {value}.", f"Choose from {low:g} to {high:.10g}.")

@@ -1,0 +1,1 @@
+"""The backbone: what it is, and how its outputs become an embedding."""

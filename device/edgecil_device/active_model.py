@@ -1,0 +1,172 @@
+"""The model in force: a backbone, its domains and what was taught, at one moment of the state. It never changes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from edgecil_core.arrays import digest
+from edgecil_core.domains.domain import AUTO
+from edgecil_core.formats import starter
+from edgecil_core.formats.bundle import Bundle
+from edgecil_core.formats.run import Run
+from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.heads.scoring import Scorer
+from edgecil_core.labels import respelled
+from edgecil_device.active_domains import ActiveDomains
+from edgecil_device.engines.backbone import Backbone
+from edgecil_device.state.history import Knowledge, Teach
+from edgecil_device.state.records import (
+    BUNDLE,
+    CHANGE,
+    DOMAIN,
+    HAS_LOST,
+    INSTALLS,
+    PAGE_SETTINGS,
+    Entry,
+    Install,
+    PageSettings,
+    Records,
+    revision_of,
+)
+
+
+class LabelFilter(NamedTuple):
+    """The labels that a user wants to hear about."""
+
+    labels: frozenset[str]
+    also_taught: bool = False
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """What the user asked for."""
+
+    named: Bundle | Run
+    engine: str | None = None
+    threads: int | None = None
+    label_filter: LabelFilter | None = None
+    # A domain's name or a rule. None follows the state.
+    domain_override: str | None = None
+
+    @cached_property
+    def place(self) -> str:
+        """The owner of the bundles that were pushed over it. One that is copied over it by hand has another."""
+        if isinstance(self.named, Bundle) and self.named.shipped:
+            return starter.NAME
+        infos = (domain.info for domain in self.named.domains.values())
+        identity = [{"name": x.name, "space": x.embedding_id, "prototypes": x.prototypes} for x in infos]
+        return digest(msgspec.json.encode([type(self.named).__name__, identity]))[:16]
+
+
+@dataclass(frozen=True)
+class ActiveModel:
+    choice: ModelChoice
+    token: str
+    backbone: Backbone
+    domains: ActiveDomains
+    knowledge: Knowledge
+    # The records of the pushed bundle, if there is one, and of the changes.
+    bundle_entry: Entry | None
+    change_entries: list[Entry]
+    # Whether the state holds lessons that only another model can use.
+    has_foreign_lessons: bool
+    # Whether it was ever taught or updated. Its labels and domains may then have come and gone.
+    has_history: bool
+    selected_domain: str
+    installs: list[Install]
+    # By service.
+    page_settings: dict[str, PageSettings]
+    # Solved when first needed, or all at once by `complete`.
+    _scorers: dict[str, Scorer] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, choice: ModelChoice, records: Records, earlier: "ActiveModel | None") -> "ActiveModel":
+        """What has not changed is shared with `earlier`."""
+        bundle_entry = max(records.find(BUNDLE, (choice.place,)), default=None)
+        if earlier and earlier.bundle_entry == bundle_entry:
+            backbone = earlier.backbone
+        else:
+            stored = records.value(BUNDLE, bundle_entry) if bundle_entry else choice.named
+            backbone = Backbone(stored, choice.engine, choice.threads)
+            earlier = None
+        owners = backbone.stored.known_ids
+        domains = ActiveDomains.read(backbone.stored, records, earlier.domains if earlier else None)
+        changes = records.find(CHANGE, owners)
+        if earlier and earlier.domains is domains and changes[: len(earlier.change_entries)] == earlier.change_entries:
+            knowledge = earlier.knowledge
+            new = changes[len(earlier.change_entries) :]
+        else:
+            built_in = {label for domain in domains.by_name.values() for label in domain.labels}
+            knowledge = Knowledge(built_in.union(backbone.stored.tags), domains.to_base.keys())
+            new = changes
+        if new:
+            knowledge = knowledge.after(records.value(CHANGE, entry) for entry in new)
+        selected = records.latest(DOMAIN, owners)
+        return cls(
+            choice=choice,
+            token=records.token,
+            backbone=backbone,
+            domains=domains,
+            knowledge=knowledge,
+            bundle_entry=bundle_entry,
+            change_entries=changes,
+            has_foreign_lessons=knowledge.has_unusable or (not changes and bool(records.find(CHANGE, None))),
+            has_history=bool(changes or records.find(INSTALLS) or records.find(HAS_LOST)),
+            selected_domain=selected if selected in domains.by_name else AUTO,
+            installs=records.latest(INSTALLS) or [],
+            page_settings={x.owner: records.value(PAGE_SETTINGS, x) for x in records.find(PAGE_SETTINGS, None)},
+            _scorers=earlier._scorers if earlier and earlier.knowledge is knowledge else {},
+        )
+
+    @property
+    def stored(self) -> Bundle | Run:
+        return self.backbone.stored
+
+    @property
+    def revision(self) -> int:
+        return revision_of(self.installs)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Those that are reported."""
+        return sorted(self.knowledge.labels if self._only is None else self.knowledge.labels & self._only)
+
+    def wanted_domain(self, override: str | None = None) -> str:
+        """A domain's name, or the rule that picks one. A source's own `override` goes first."""
+        return override or self.choice.domain_override or self.selected_domain
+
+    def table(self, domain: str) -> PrototypeTable:
+        return self.domains.table(domain, self.knowledge)
+
+    def scorer(self, domain: str, table: PrototypeTable | None = None) -> Scorer:
+        """`table` saves making the domain's table again."""
+        if domain not in self._scorers:
+            built_in = len(self.domains.by_name[domain].info.prototypes)
+            self._scorers[domain] = Scorer(table or self.table(domain), self._tags, built_in, self._only)
+        return self._scorers[domain]
+
+    def complete(self) -> None:
+        """Does all the solving that a stream could meet. One clip needs only its own domain's."""
+        for name in self.domains.by_name:
+            self.scorer(name)
+        if len(self.domains.by_name) > 1:
+            _ = self.domains.router
+
+    def respelled(self, change: Teach) -> Teach:
+        """With each label as this model spells it."""
+        imported = {tag for tag in self._tags if tag} - self.knowledge.counts.keys()
+        meanings = respelled((x.label for x in change.examples if x.label), self.knowledge.labels, imported)
+        examples = (msgspec.structs.replace(x, label=x.label and meanings[x.label]) for x in change.examples)
+        return msgspec.structs.replace(change, examples=tuple(examples))
+
+    @cached_property
+    def _tags(self) -> list[str | None]:
+        return [self.knowledge.name_of(tag) for tag in self.stored.tags]
+
+    @cached_property
+    def _only(self) -> frozenset[str] | None:
+        if not (wanted := self.choice.label_filter):
+            return None
+        return wanted.labels.union(filter(None, self.knowledge.counts)) if wanted.also_taught else wanted.labels

@@ -1,0 +1,142 @@
+"""Checks that this machine can run a model on a microphone. Each failure says what to do."""
+
+import os
+import platform
+import signal
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from edgecil_core.errors import EdgecilError
+from edgecil_core.formats.bundle import Bundle
+from edgecil_core.formats.starter import NAME, open_model
+from edgecil_core.types import Floats, PathLike
+from edgecil_device.diagnostics.bench import bench
+from edgecil_device.engines.choosing import ENGINES, is_installed
+from edgecil_device.sources.microphone import list_microphones
+from edgecil_device.sources.opening import kind_of, open_source
+from edgecil_device.sources.source import SourceOptions
+
+_RATE, _SAMPLES = 16_000, 12_000
+DEAD_DB = -90
+MOST_CLIPPED = 0.001
+# Leaves room for teaching, and for a processor that slows when it is hot.
+MOST_CPU_SHARE = 0.7
+_SELF_TEST_SECONDS = 120
+_SELF_TEST = """import sys
+from edgecil_core.errors import EdgecilError
+from edgecil_device.model import load
+try:
+    load(sys.argv[1], sys.argv[2] or None, engine=sys.argv[3]).stream()
+except EdgecilError as error:
+    sys.exit(str(error))"""
+
+
+class Check(msgspec.Struct, frozen=True):
+    name: str
+    # None where it was not tried, or where failing does no harm.
+    passed: bool | None
+    found: str
+    hint: str = ""
+
+
+def doctor(
+    model: PathLike | None = None,
+    state: PathLike | None = None,
+    input: str | None = None,
+    *,
+    channel: int | None = None,
+    ca_file: str | None = None,
+) -> Iterator[Check]:
+    """Tries every microphone, or only `input`."""
+    options = SourceOptions(channel=channel, ca_file=ca_file)
+    yield _system()
+    yield from _model(NAME if model is None else model, state)
+    yield from _microphones(input, options)
+
+
+def _system() -> Check:
+    bits = 8 * struct.calcsize("P")
+    found = f"{platform.system()} on {platform.machine()}, {bits}-bit Python {platform.python_version()}."
+    return Check(
+        "system", bits == 64, found, "" if bits == 64 else "Install the 64-bit OS: no engine has a 32-bit build."
+    )
+
+
+def _model(model: PathLike, state: PathLike | None) -> Iterator[Check]:
+    try:
+        if not isinstance(bundle := open_model(model), Bundle):
+            raise EdgecilError(f"{model} is a run.", "Export it, and name the bundle.")
+        engines = [_engine(name, model, state) for name in ENGINES if name in bundle.backbones]
+        yield from engines
+        if not (working := next((check.name for check in engines if check.passed), None)):
+            raise EdgecilError("No engine can run it.", "See above.")
+        speed = bench(bundle, state, engine=working, seconds=1)
+    except EdgecilError as error:
+        yield Check("model", False, error.message, error.hint)
+        return
+    keeps_up = speed.cpu_share < MOST_CPU_SHARE * speed.threads
+    found = f"In {working}, a decision every {speed.hop:g} s takes {speed.cpu_share:.1%} of one core."
+    yield Check("speed", keeps_up, found, "" if keeps_up else "Use a longer --hop, more --threads, or a smaller model.")
+
+
+def _engine(name: str, model: PathLike, state: PathLike | None) -> Check:
+    """In a process of its own, since an instruction that the processor lacks kills the process."""
+    package = ENGINES[name].package
+    if not is_installed(name):
+        return Check(name, None, "It is not installed.", f"`pip install {package}` adds it.")
+    command = [sys.executable, "-P", "-c", _SELF_TEST, os.fspath(model), os.fspath(state or ""), name]
+    hint = f"Use the other engine with --engine, or install another version of {package}."
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, timeout=_SELF_TEST_SECONDS)
+    except subprocess.TimeoutExpired:
+        return Check(name, False, "Its self-test does not end.", hint)
+    if result.returncode < 0:
+        return Check(name, False, f"It crashes: {signal.strsignal(-result.returncode)}.", hint)
+    if result.returncode:
+        return Check(name, False, result.stderr.strip().rpartition("\n")[2], hint)
+    return Check(name, True, "It passes its self-test.")
+
+
+def _microphones(input: str | None, options: SourceOptions) -> list[Check]:
+    try:
+        names = [input] if input else list_microphones()
+    except EdgecilError as error:
+        return [Check("microphone", False, error.message, error.hint)]
+    checks = [_microphone(name, options, is_listed=not input) for name in names]
+    # Machines list inputs that nobody uses. One good microphone is enough.
+    return (
+        [msgspec.structs.replace(x, passed=x.passed or None) for x in checks]
+        if any(x.passed for x in checks)
+        else checks
+    )
+
+
+def _microphone(name: str, options: SourceOptions, is_listed: bool) -> Check:
+    """What the user typed is repeated only once it has proved to be a microphone's name."""
+    title = f"microphone {name}" if is_listed else kind_of(name)
+    samples = np.zeros(0, np.float32)
+    try:
+        with open_source(name, _RATE, options) as source:
+            title = f"microphone {name}" if kind_of(name) == "microphone" else source.name
+            for chunk in source.at(_RATE):
+                if len(samples := np.concatenate((samples, chunk))) >= _SAMPLES:
+                    break
+    except EdgecilError as error:
+        return Check(title, False, error.message, error.hint)
+    return _judge(title, samples)
+
+
+def _judge(title: str, samples: Floats) -> Check:
+    level = 10 * np.log10(samples.var() + 1e-12)
+    clipped = np.mean(np.abs(samples) > 0.99)
+    found = f"The level is {level:.0f} dB, and {clipped:.1%} of the samples clip."
+    if level < DEAD_DB:
+        return Check(title, False, found, "It is silent. Unmute it and raise its gain, as with `alsamixer`.")
+    if clipped > MOST_CLIPPED:
+        return Check(title, False, found, "Lower its gain, as with `alsamixer`.")
+    return Check(title, True, found)

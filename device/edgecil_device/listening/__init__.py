@@ -1,0 +1,1 @@
+"""Samples to scores, and scores to events."""

@@ -1,0 +1,144 @@
+"""Samples in, scores out, in chunks of any size."""
+
+import logging
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecil_core.audio.channels import Mixer, as_floats, require_finite
+from edgecil_core.audio.front_end import MelStream
+from edgecil_core.domains.domain import ENTROPY, Domain
+from edgecil_core.domains.router import PIECE_SECONDS, statistics
+from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.types import Floats, Seconds
+from edgecil_device.active_model import ActiveModel
+from edgecil_device.routing import CHECK_SECONDS, DomainTracker
+from edgecil_device.watcher import Watcher
+
+
+class Decision(NamedTuple):
+    """What one window holds."""
+
+    time: Seconds  # of the window's end, from the start of the stream
+    labels: list[str]
+    scores: Floats  # [labels]
+    domain: str
+    embedding_id: str
+    embedding: Floats
+    levels: Floats  # of each step since the last decision, in dB below full scale
+
+
+class ScoreStream:
+    """Takes audio at the model's rate. `hop` is rounded to whole steps, and is at least one.
+
+    It follows an update to a bundle of the same shape. After any other, it goes on with the old one, as `outdated`.
+    """
+
+    def __init__(self, watcher: Watcher, hop: Seconds, domain_override: str | None = None) -> None:
+        self._watcher = watcher
+        self.active = watcher.follow(self)
+        self.outdated = False
+        # This stream's domain, or a rule. None follows the model's.
+        self.domain_override = domain_override
+        if self.active.choice.domain_override == ENTROPY:
+            raise EdgecilError("The entropy rule is for files only.", "Listen with --domain auto.")
+        graph, front_end = self.active.backbone.graph, self.active.backbone.front_end
+        self.sample_rate = front_end.settings.sample_rate
+        self.window_steps, self._stride = graph.window, graph.stride
+        self._step_samples = graph.stride * front_end.settings.frame_hop
+        self.step_seconds = self._step_samples / self.sample_rate
+        self.window_seconds = round(graph.window * self.step_seconds, 3)
+        require_range("hop", hop, 0.01, self.window_seconds)
+        self.hop_steps = max(round(hop / self.step_seconds), 1)
+        self._mel = MelStream(front_end, self.hop_steps * graph.stride)
+        self._mixer = Mixer("the stream", self.sample_rate, live=True)
+        self._steps = 0
+
+        self._tracker = DomainTracker()
+        self._check_steps = self.hop_steps * max(round(CHECK_SECONDS / self.step_seconds / self.hop_steps), 1)
+        self._piece_frames = round(PIECE_SECONDS / front_end.settings.frame_seconds)
+        # Enough to fill a new adapter's contexts and window, and to route by.
+        kept_steps = graph.memory + graph.window + self._piece_frames // graph.stride
+        self._kept_frames = kept_steps * graph.stride
+        self._recent: deque[Floats] = deque([np.zeros((0, front_end.settings.bands), np.float32)], kept_steps)
+        self._domain: Domain | None = None
+        self._follow_domain()
+
+    def push(self, samples: NDArray[Any]) -> list[Decision]:
+        """The decisions that these samples complete."""
+        mono = self._mixer.push(samples) if samples.ndim == 2 else require_finite(as_floats(samples), "the stream")
+        if not len(mel := self._mel.push(mono)):
+            return []
+        if (latest := self._watcher.active) is not self.active:
+            self._take_up(latest)
+        if len(self.active.domains.by_name) == 1:
+            return self._decide(mel)
+        decisions = []
+        while len(mel):
+            # Checks fall on fixed steps, so that the size of a chunk cannot matter.
+            frames = (self._check_steps - self._steps % self._check_steps) * self._stride
+            decisions += self._decide(mel[:frames])
+            mel = mel[frames:]
+            if not self._steps % self._check_steps:
+                self._check_domain()
+        return decisions
+
+    def drain(self) -> list[Decision]:
+        """Follows the audio with silence, until its last sound has left the window."""
+        return self.push(np.zeros((self.window_steps + 2 * self.hop_steps) * self._step_samples, np.float32))
+
+    def last_frames(self, frames: int) -> Floats:
+        """Mel power, of which a few seconds are kept. Any thread may ask."""
+        return np.concatenate(list(self._recent))[-frames:]
+
+    def _decide(self, mel: Floats) -> list[Decision]:
+        info = self._follow_domain().info
+        scorer = self.active.scorer(info.name)
+        hop = self.hop_steps
+        decisions = []
+        for windows in self._embedder.push(mel, hop):
+            scores = scorer.scores(windows)
+            decibels = self._embedder.front_end.decibels(windows.levels)
+            for i in range(len(scores)):
+                self._steps += hop
+                time = self._steps * self._step_samples / self.sample_rate
+                levels = decibels[i * hop : i * hop + hop]
+                decisions.append(
+                    Decision(
+                        time, scorer.labels, scores[i], info.name, info.embedding_id, windows.embeddings[i], levels
+                    )
+                )
+        if len(mel) >= self._kept_frames:
+            self._recent = deque([mel[-self._kept_frames :].copy()], self._recent.maxlen)
+        else:
+            self._recent.append(mel)
+        return decisions
+
+    def _check_domain(self) -> None:
+        if self.active.wanted_domain(self.domain_override) not in self.active.domains.by_name:
+            piece = statistics(self.active.backbone.front_end, self.last_frames(self._piece_frames))
+            if piece is not None:
+                self._tracker.check(self.active.domains.router, piece)
+
+    def _follow_domain(self) -> Domain:
+        domain = self._tracker.domain_in(self.active, self.domain_override)
+        if self._domain is None or domain.info.embedding_id != self._domain.info.embedding_id:
+            self._embedder = self.active.backbone.new_embedder(domain)
+            # The kept contexts were another adapter's, so the last frames are played again.
+            deque(self._embedder.push(self.last_frames(self._kept_frames)), maxlen=0)
+            if self._domain:
+                logging.getLogger("edgecil").info("The domain is now %r.", domain.info.name)
+        self._domain = domain
+        return domain
+
+    def _take_up(self, latest: ActiveModel) -> None:
+        old, new = self.active.backbone, latest.backbone
+        shapes = [(x.front_end.settings, x.graph.stride, x.graph.window) for x in (old, new)]
+        self.outdated = shapes[0] != shapes[1] or not np.array_equal(
+            old.front_end.filter_bank, new.front_end.filter_bank
+        )
+        if not self.outdated:
+            self.active = latest
+            self._domain = self._domain if new is old else None

@@ -1,0 +1,1 @@
+"""What a device keeps. All SQL is here."""

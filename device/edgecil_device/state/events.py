@@ -1,0 +1,87 @@
+"""The latest events, which can be corrected."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+import msgspec
+
+from edgecil_core.arrays import digest
+from edgecil_core.errors import StateError
+from edgecil_core.types import Seconds
+from edgecil_device.event import Event
+from edgecil_device.state.database import Damaged, explained, transaction
+from edgecil_device.state.folder import StateFolder, remove_files
+
+KEPT_EVENTS = 200
+# A listener waits no longer than this for an id.
+PATIENCE: Seconds = 1
+_SCHEMA = "CREATE TABLE IF NOT EXISTS events (place INTEGER PRIMARY KEY, sha256 TEXT NOT NULL, data BLOB NOT NULL)"
+Result = TypeVar("Result")
+
+
+class EventStore:
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder, self._path = folder, folder.events
+
+    def latest(self) -> list[Event]:
+        """Oldest first."""
+        return (
+            self._run("read", lambda connection: list(_newest_first(connection).values())[::-1])
+            if self._path.exists()
+            else []
+        )
+
+    def add(self, event: Event) -> Event:
+        """Gives it an id. Ids come from the clock, so that a state that was deleted or put back repeats none."""
+
+        def add(connection: sqlite3.Connection) -> Event:
+            last = next(iter(_newest_first(connection, 1).values()), None)
+            numbered = replace(event, id=max(time.time_ns() // 10**6, (last.id or 0) + 1 if last else 0))
+            _insert(connection, [numbered])
+            return numbered
+
+        return self._run("create", add)
+
+    def start_with(self, events: Iterable[Event]) -> None:
+        remove_files(self._path)
+        self._run("create", lambda connection: _insert(connection, events))
+
+    def erase(self, is_erased: Callable[[Event], bool]) -> None:
+        def erase(connection: sqlite3.Connection) -> None:
+            places = [[place] for place, event in _newest_first(connection).items() if is_erased(event)]
+            connection.executemany("DELETE FROM events WHERE place = ?", places)
+
+        if self._path.exists():
+            self._run("create", erase)
+
+    def _run(self, mode: str, job: Callable[[sqlite3.Connection], Result], may_start_anew: bool = True) -> Result:
+        try:
+            with transaction(self._path, mode, PATIENCE) as connection:
+                connection.execute(_SCHEMA)
+                return job(connection)
+        except Damaged as damage:
+            if not may_start_anew:
+                raise StateError(f"{self._path} is damaged: {damage}.", "Check the disk.") from damage
+            with explained(self._path):
+                kept = self._folder.keep_damaged(self._path)
+                remove_files(self._path)
+            logging.getLogger("edgecil").warning(
+                "The list of events was damaged, and is kept as %s. Those events can no longer be corrected.", kept
+            )
+        return self._run("create", job, may_start_anew=False)
+
+
+def _newest_first(connection: sqlite3.Connection, count: int = KEPT_EVENTS) -> dict[int, Event]:
+    rows = connection.execute("SELECT place, sha256, data FROM events ORDER BY place DESC LIMIT ?", [count])
+    whole = ((place, data) for place, sha256, data in rows if isinstance(data, bytes) and digest(data) == sha256)
+    return {place: msgspec.msgpack.decode(data, type=Event) for place, data in whole}
+
+
+def _insert(connection: sqlite3.Connection, events: Iterable[Event]) -> None:
+    for data in map(msgspec.msgpack.encode, events):
+        place = connection.execute("INSERT INTO events VALUES (NULL, ?, ?)", (digest(data), data)).lastrowid or 0
+        connection.execute("DELETE FROM events WHERE place <= ?", [place - KEPT_EVENTS])

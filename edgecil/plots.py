@@ -1,0 +1,84 @@
+"""Confusion matrices, curves and t-SNE. Labels are drawn as plain text, never as TeX."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from edgecil_core.errors import EdgecilError
+from edgecil_core.evaluation.clips import Evaluation
+from edgecil_core.formats import storage
+from edgecil_core.types import Floats, PathLike
+
+FORMATS = ("png", "svg", "pdf")
+_LARGEST_BYTES = 10_000_000
+_MOST_NAMED_CLASSES = 100
+_MOST_NUMBERED_CLASSES = 25
+
+
+def draw_confusion(evaluation: Evaluation, path: PathLike) -> None:
+    counts = np.array(evaluation.confusion)
+    truths = [result.label for result in evaluation.classes]
+    side = 3 + 0.3 * min(len(evaluation.labels), 60)
+    with _picture(path, side + 1, side) as axes:
+        shares = counts / counts.sum(1, keepdims=True)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.set(xlabel="given", ylabel="true", title=f"{evaluation.accuracy:.1%} of {evaluation.clips} clips")
+        if max(counts.shape) <= _MOST_NAMED_CLASSES:
+            axes.set_xticks(range(counts.shape[1]), [*evaluation.labels, "(none)"], rotation=60, ha="right")
+            axes.set_yticks(range(len(truths)), truths)
+        for row, column in np.argwhere(counts) if max(counts.shape) <= _MOST_NUMBERED_CLASSES else ():
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+
+
+def draw_curves(steps: Sequence[object], curves: Mapping[str, Sequence[float]], x_label: str, path: PathLike) -> None:
+    """A curve that is shorter than `steps` ends at the last one."""
+    with _picture(path, 8, 5) as axes:
+        for index, (name, values) in enumerate(curves.items()):
+            axes.plot(
+                range(len(steps))[-len(values) :], 100 * np.array(values), "os"[index // 10 % 2] + "-", label=name
+            )
+        axes.set_xticks(range(len(steps)), list(map(str, steps)))
+        axes.set(xlabel=x_label, ylabel="%", ylim=(0, 102))
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def draw_tsne(features: Floats, labels: Sequence[str], path: PathLike) -> None:
+    from sklearn.manifold import TSNE
+
+    points = TSNE(perplexity=min(30, len(features) / 3), init="random", random_state=0).fit_transform(features)
+    with _picture(path, 8, 6) as axes:
+        names = sorted(set(labels))
+        groups = [
+            axes.plot(*points[np.array(labels) == name].T, "o^sxD"[index // 10 % 5], markersize=4)[0]
+            for index, name in enumerate(names)
+        ]
+        axes.set(xticks=[], yticks=[])
+        axes.legend(groups, names, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(names) // 26, fontsize=8)
+
+
+def require_room_for_picture(path: PathLike) -> str:
+    """Returns its format."""
+    if (kind := Path(path).suffix.lower()[1:]) not in FORMATS:
+        raise EdgecilError(f"Cannot draw {path}.", f"End its name with one of {', '.join(FORMATS)}.")
+    # A PDF names its maker near its end.
+    storage.require_replaceable(path, b"Matplotlib", _LARGEST_BYTES)
+    return kind
+
+
+@contextmanager
+def _picture(path: PathLike, width: float, height: float) -> Iterator[Axes]:
+    kind = require_room_for_picture(path)
+    with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure, data = Figure((width, height)), io.BytesIO()
+        yield figure.subplots()
+        figure.savefig(data, format=kind, dpi=110, bbox_inches="tight")
+    storage.write_file(Path(path), data.getvalue())

@@ -1,0 +1,1 @@
+"""Ways to adapt a backbone to a room: ADIL, and those that it is compared with."""

@@ -1,1 +1,0 @@
-"""Jobs that need both training and export."""
