@@ -50,7 +50,7 @@ def test_every_link_leads_somewhere_and_every_command_parses(page):
             heading
         )
     for name, *arguments in examples(page):
-        commands.commands[name].make_context(name, arguments)
+        commands.commands[name].make_context(name, ["1" if word == "ID" else word for word in arguments])
 
 
 @pytest.fixture
@@ -69,6 +69,18 @@ def folder(tmp_path, shared, monkeypatch):
     shutil.copy(shared / "yamnet" / "yamnet.tflite", tmp_path)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+def test_the_architecture_page_names_files_that_exist():
+    package = ROOT
+    for row in re.findall(
+        r"^\|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text().split("## The model")[0], re.M
+    ):
+        for name in re.findall(r"`([\w/]+(?:\.py|/))`", row):
+            found = ROOT / name if "**" in row else package / name
+            assert found.exists(), name
+            package = found if "**" in row else package
+    assert package != ROOT
 
 
 def test_the_examples_run(folder, server, broker):
@@ -94,6 +106,8 @@ def test_the_examples_run(folder, server, broker):
                 (folder / "pi.toml").write_text(f"model = 'home'\n[mqtt]\nbroker = '{broker.address}'")
                 stand_ins["pi-1"] = stack.enter_context(Served("pi.toml", "-i", "-")).keep_hearing().host
                 wait_until(lambda: any(x.healthy and x.online for x in edgecil.fleet(broker=broker.address)))
+            if "ID" in words:
+                stand_ins["ID"] = edgecil.load().events()[0].id
             words = [stand_ins.get(word, word) for word in words]
             if words[0] == "serve" or (words[0] == "listen" and "-i" not in words):
                 with Running(*words, *["--port", 0] * (words[0] == "serve")) as running:
