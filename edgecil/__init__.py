@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edgecil.demos.tour import tour as tour
     from edgecil.importing.imports import import_model as import_model
     from edgecil.plots import draw_confusion as draw_confusion
+    from edgecil.plots import draw_sweep as draw_sweep
     from edgecil.training.adapt import adapt as adapt
     from edgecil.training.extend import extend as extend
     from edgecil.training.train import train as train
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
     from edgecil_device.diagnostics.bench import bench as bench
     from edgecil_device.diagnostics.doctor import doctor as doctor
     from edgecil_device.diagnostics.inspection import inspect as inspect
+    from edgecil_device.evaluating.evaluate import evaluate as evaluate
+    from edgecil_device.evaluating.evaluate import evaluate_events as evaluate_events
     from edgecil_device.event import Event as Event
     from edgecil_device.model import Model as Model
-    from edgecil_device.model import evaluate as evaluate
     from edgecil_device.model import load as load
     from edgecil_device.results import saved_as_csv as saved_as_csv
     from edgecil_device.results import saved_as_labels as saved_as_labels
@@ -48,12 +50,14 @@ _MODULES = {
     "tour": "edgecil.demos.tour",
     "compare_domains": "edgecil.comparisons.domains",
     "draw_confusion": "edgecil.plots",
+    "draw_sweep": "edgecil.plots",
     "bench": "edgecil_device.diagnostics.bench",
     "doctor": "edgecil_device.diagnostics.doctor",
     "Event": "edgecil_device.event",
     "inspect": "edgecil_device.diagnostics.inspection",
     "Model": "edgecil_device.model",
-    "evaluate": "edgecil_device.model",
+    "evaluate": "edgecil_device.evaluating.evaluate",
+    "evaluate_events": "edgecil_device.evaluating.evaluate",
     "load": "edgecil_device.model",
     "export": "edgecil_export.export",
     "saved_as_csv": "edgecil_device.results",

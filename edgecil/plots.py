@@ -1,7 +1,8 @@
-"""Confusion matrices, curves and t-SNE. Labels are drawn as plain text, never as TeX."""
+"""Confusion matrices, sweeps, curves and t-SNE. Labels are drawn as plain text, never as TeX."""
 
 import io
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 
 from edgecil_core.errors import EdgecilError
 from edgecil_core.evaluation.clips import Evaluation
+from edgecil_core.evaluation.events import Counts, EventEvaluation
 from edgecil_core.formats import storage
 from edgecil_core.types import Floats, PathLike
 
@@ -20,6 +22,7 @@ FORMATS = ("png", "svg", "pdf")
 _LARGEST_BYTES = 10_000_000
 _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 25
+_MOST_SWEPT_LABELS = 20
 
 
 def draw_confusion(evaluation: Evaluation, path: PathLike) -> None:
@@ -36,6 +39,42 @@ def draw_confusion(evaluation: Evaluation, path: PathLike) -> None:
         for row, column in np.argwhere(counts) if max(counts.shape) <= _MOST_NUMBERED_CLASSES else ():
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+
+
+def draw_sweep(evaluations: EventEvaluation | Mapping[str, EventEvaluation], path: PathLike) -> None:
+    """Misses against false alarms, for the labels with most sounds. Several evaluations go by their models' names."""
+    named = evaluations if isinstance(evaluations, Mapping) else {"": evaluations}
+    swept = [(name, x) for name, evaluation in named.items() for x in evaluation.labels if x.sweep]
+    if not swept:
+        raise EdgecilError("There is no sweep to draw.", "Evaluate with sweep=True.")
+    # With no sound to miss, false alarms stand against the threshold.
+    has_sounds = any(x.found + x.missed for _, x in swept)
+    sizes = Counter({x.label: x.found + x.missed if has_sounds else x.sweep[0].false_alarms for _, x in swept})
+    labels = sorted(label for label, _ in (+sizes).most_common(_MOST_SWEPT_LABELS))
+
+    def point(counts: Counts) -> tuple[float, float]:
+        height = 100 * counts.missed / (counts.found + counts.missed) if has_sounds else counts.threshold or 0
+        return counts.false_alarms_per_hour, height
+
+    with _picture(path, 8, 5) as axes:
+        lines, names = [], []
+        for name, result in (x for x in swept if x[1].label in labels):
+            colour = matplotlib.colormaps["tab20"](
+                2 * labels.index(result.label) % 20 + labels.index(result.label) // 10
+            )
+            style = ("-", "--", ":", "-.")[list(named).index(name) % 4]
+            lines += axes.plot(
+                *zip(*map(point, result.sweep), strict=True), style, color=colour, marker=".", clip_on=False
+            )
+            names.append(f"{result.label} ({name})" if len(named) > 1 else result.label)
+            axes.plot(*point(result), "o", color=colour, markersize=10, fillstyle="none", clip_on=False)
+        hours = next(iter(named.values())).hours
+        axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(1 / hours)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(xlabel="false alarms an hour", xlim=(0, None), title="A ring marks the threshold in use")
+        axes.set(ylabel="missed, %" if has_sounds else "threshold", ylim=(0, 100 if has_sounds else 1))
+        axes.grid(alpha=0.3)
+        axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1.02, 1), ncols=1 + len(names) // 26, fontsize=8)
 
 
 def draw_curves(steps: Sequence[object], curves: Mapping[str, Sequence[float]], x_label: str, path: PathLike) -> None:

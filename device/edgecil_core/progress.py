@@ -10,8 +10,10 @@ def track(items: Iterable[Item], description: str, shown: bool, total: int | Non
     return _bar(items, desc=description, total=total) if shown else items
 
 
-def track_seconds(items: Iterable[Item], seconds_of: Callable[[Item], float], total: float | None) -> Iterator[Item]:
-    with _bar(desc="classifying", total=total, unit=" s of audio", unit_scale=True) as bar:
+def track_seconds(
+    items: Iterable[Item], description: str, seconds_of: Callable[[Item], float], total: float | None
+) -> Iterator[Item]:
+    with _bar(desc=description, total=total, unit=" s of audio", unit_scale=True) as bar:
         for item in items:
             yield item
             bar.update(seconds_of(item))

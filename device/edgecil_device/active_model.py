@@ -1,6 +1,7 @@
 """The model in force: a backbone, its domains and what was taught, at one moment of the state. It never changes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.run import Run
 from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.heads.scoring import Scorer
-from edgecil_core.labels import respelled
+from edgecil_core.labels import clean_label, respelled
 from edgecil_device.active_domains import ActiveDomains
 from edgecil_device.engines.backbone import Backbone
 from edgecil_device.state.history import Knowledge, Teach
@@ -37,6 +38,12 @@ class LabelFilter(NamedTuple):
 
     labels: frozenset[str]
     also_taught: bool = False
+
+    @classmethod
+    def of(cls, labels: Collection[str], also_taught: bool = False) -> "LabelFilter | None":
+        """No labels stand for all."""
+        cleaned = frozenset(map(clean_label, [labels] if isinstance(labels, str) else labels))
+        return cls(cleaned, also_taught) if cleaned else None
 
 
 @dataclass(frozen=True)
@@ -153,6 +160,9 @@ class ActiveModel:
             self.scorer(name)
         if len(self.domains.by_name) > 1:
             _ = self.domains.router
+
+    def in_this_process(self) -> "ActiveModel":
+        return replace(self, backbone=self.backbone.in_this_process())
 
     def respelled(self, change: Teach) -> Teach:
         """With each label as this model spells it."""

@@ -1,8 +1,8 @@
 """Names the sound in one clip, or in many on every core."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 
 import msgspec
@@ -46,7 +46,7 @@ def classify(active: ActiveModel, audio: Audio, rate: int | None = None, progres
             return chunks
         from edgecil_core.audio.decoding import duration
 
-        return track_seconds(chunks, lambda mel: len(mel) * frame_seconds, duration(path))
+        return track_seconds(chunks, "classifying", lambda mel: len(mel) * frame_seconds, duration(path))
 
     def scores_in(name: str, chunks: Iterable[Floats]) -> Floats:
         return active.scorer(name).clip_scores(backbone.embedder(active.domains.by_name[name]), chunks)
@@ -76,7 +76,7 @@ def classify_all(
     require_channel(channel)
 
     def make_job() -> Callable[[Audio | AudioError], Classification | AudioError]:
-        own = replace(active, backbone=active.backbone.in_this_process())
+        own = active.in_this_process()
 
         def job(audio: Audio | AudioError) -> Classification | AudioError:
             if isinstance(audio, AudioError):
@@ -93,13 +93,22 @@ def classify_all(
         yield from map(make_job(), _expanded(paths))
         return
     items = list(_expanded(paths))
-    fewest = 2 if len(items) < FEWEST_ITEMS and sum(1 for item in items if long_file(item)) > 1 else FEWEST_ITEMS
+    fewest = fewest_worth_a_fork(items)
     results = map_on_cores(make_job, items, active.backbone.most_processes, fewest)
     yield from track(results, "classifying", progress and len(items) >= fewest, len(items))
 
 
+def fewest_worth_a_fork(items: Sequence[object]) -> int:
+    return 2 if len(items) < FEWEST_ITEMS and sum(1 for item in items if long_file(item)) > 1 else FEWEST_ITEMS
+
+
 def evaluate_clips(active: ActiveModel, clips: Sequence[Clip], progress: bool) -> Evaluation:
     require_shared_label(active.labels, clips)
+    if any(clip.span for clip in clips):
+        logging.getLogger("edgecil").warning(
+            "This judges only the labelled stretches, and ignores the gaps between them. "
+            "For misses and false alarms, use `evaluate --events`."
+        )
     done = []
     rows = []
     skipped = []

@@ -8,7 +8,7 @@ from typing import Any
 from edgecil_core.types import Seconds
 
 # What `listen` prints, and what the service sends.
-LISTEN_FIELDS = ("label", "score", "start", "end", "domain", "id")
+LISTEN_FIELDS = ("label", "score", "start", "end", "domain", "id", "revision")
 SERVICE_FIELDS = (*LISTEN_FIELDS, "ongoing", "time", "source", "device")
 
 
@@ -28,6 +28,10 @@ class Event:
     time: str = ""
     source: str = ""
     device: str = ""
+    # Of the latest update in the model that heard it, or 0.
+    revision: int = 0
+    # How much of the source's audio `serve` needs to hear before it reports this.
+    alerted: Seconds = field(default=0, compare=False)
     # What a correction learns from, as little-endian float32. It never leaves the device.
     embedding_id: str = field(default="", repr=False, compare=False)
     embedding: bytes = field(default=b"", repr=False, compare=False)

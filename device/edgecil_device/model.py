@@ -11,11 +11,9 @@ from edgecil_core.datasets.finding import Data, find_clips
 from edgecil_core.domains.domain import AUTO, ENTROPY
 from edgecil_core.errors import AudioError, EdgecilError, require_choice, require_range
 from edgecil_core.evaluation.clips import Evaluation
-from edgecil_core.formats import storage
 from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.run import Run
 from edgecil_core.formats.starter import open_model
-from edgecil_core.formats.update import open_update
 from edgecil_core.labels import clean_label, require_labels
 from edgecil_core.types import Audio, Floats, PathLike, Seconds
 from edgecil_device.active_model import ActiveModel, LabelFilter, ModelChoice
@@ -30,6 +28,7 @@ from edgecil_device.state.records import DOMAIN
 from edgecil_device.state.store import Store
 from edgecil_device.teaching import editing, lessons, takes, taught_file
 from edgecil_device.teaching.lessons import Taught
+from edgecil_device.updates.files import open_update_file
 from edgecil_device.updates.installer import Installer
 from edgecil_device.watcher import Watcher
 
@@ -52,25 +51,11 @@ def load(
     What it learns is kept in the folder `state`, by default the user's data folder. For `domain`, see `set_domain`.
     `engine` is "tflite" or "onnx", by default the faster one that is installed. `only` names the labels to report.
     """
-    labels = frozenset(map(clean_label, [only] if isinstance(only, str) else only))
-    choice = ModelChoice(open_model(model), engine, threads, LabelFilter(labels) if labels else None)
+    choice = ModelChoice(open_model(model), engine, threads, label_filter := LabelFilter.of(only))
     loaded = Model(Watcher(choice, Store(state)))
-    require_labels(labels, loaded.watcher.active.knowledge.labels)
+    require_labels(label_filter.labels if label_filter else (), loaded.watcher.active.knowledge.labels)
     loaded.set_domain(domain)
     return loaded
-
-
-def evaluate(
-    model: ModelLike,
-    data: Data,
-    *,
-    folds: Collection[int] | None = None,
-    channel: int | None = None,
-    progress: bool = False,
-    **options: Any,
-) -> Evaluation:
-    """Other keywords go to `load`."""
-    return load(model, **options).evaluate(data, folds, progress, channel=channel)
 
 
 class Model:
@@ -150,8 +135,7 @@ class Model:
 
         Once the device trusts a key, the file must be signed by one, unless `unsigned` is set.
         """
-        is_taught = storage.is_record(path, taught_file.FORMAT)
-        update = taught_file.as_update(taught_file.read_taught(path), None, 0) if is_taught else open_update(path)
+        update = open_update_file(path)
         self.installer.receive(update.offer, lambda: update.body, local=True, unsigned=unsigned)
         return update.offer.terms.subject
 

@@ -134,6 +134,16 @@ class Watcher:
             return self._thread is not None
 
 
+class Frozen:
+    """Stands in for a watcher, where the model must not change."""
+
+    def __init__(self, active: ActiveModel) -> None:
+        self.active = active
+
+    def follow(self, _follower: object) -> ActiveModel:
+        return self.active
+
+
 def _return_free_memory() -> None:
     """glibc keeps what solving has freed, and keeps it anew for each thread that ever made a change."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

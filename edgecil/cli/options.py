@@ -76,20 +76,31 @@ ca_file = click.option("--ca-file", metavar="FILE", help="The certificate to tru
 _model = click.option(
     "-m", "--model", envvar=MODEL_VARIABLE, show_envvar=True, help="A bundle or a run.  [default: the starter]"
 )
-device = together(
-    _model,
+_engine = together(
     state,
     click.option("--engine", metavar="tflite|onnx", help="[default: the faster one that is installed]"),
     click.option("--threads", type=int, help="[default: 1, or half the cores for a large backbone]"),
     as_json,
 )
-running = together(
-    click.option("--domain", metavar="NAME|auto", help="A room or microphone.  [default: as `edgecil domain` set it]"),
-    device,
+_domain = click.option(
+    "--domain", metavar="NAME|auto", help="A room or microphone.  [default: as `edgecil domain` set it]"
 )
-reporting = together(
-    click.option("--only", multiple=True, metavar="LABEL", help="Report only this label. Give it once for each."),
-    running,
+_only = click.option("--only", multiple=True, metavar="LABEL", help="Report only this label. Give it once for each.")
+device = together(_model, _engine)
+running = together(_domain, device)
+reporting = together(_only, running)
+reporting_side_by_side = together(
+    _only,
+    _domain,
+    click.option(
+        "-m",
+        "--model",
+        "models",
+        multiple=True,
+        help="A bundle, a run, or an update file to try in the model before it. Give it twice to compare."
+        f"  [default: ${MODEL_VARIABLE}, or the starter]",
+    ),
+    _engine,
 )
 input = click.option("-i", "--input", help=INPUT_HELP)
 source = together(
@@ -98,14 +109,13 @@ source = together(
     channel,
     ca_file,
 )
-listening = together(
-    source,
+rules = together(
     hop,
     per_class("--threshold", f"The score that a sound needs.  [default: {defaults.THRESHOLD}]"),
     per_class("--hold", f"Seconds for which it must dominate the window.  [default: {defaults.HOLD}]"),
     per_class("--cooldown", f"Repeats within this many seconds are one event.  [default: {defaults.COOLDOWN}]"),
-    reporting,
 )
+listening = together(source, rules, reporting)
 csv = click.option("--csv", metavar="FILE", help="Write the results as a table too. FILE must be new.")
 key = click.option("--key", metavar="FILE", help="The private key.  [default: in the user's data folder]")
 recipe = together(

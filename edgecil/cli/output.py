@@ -42,6 +42,12 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6_000 else f"{seconds / 3_600:,.1f} hours"
+
+
 def table(rows: Iterable[Sequence[object]]) -> str:
     """The first column is set left, and the others right."""
     cells = [[str(cell) for cell in row] for row in rows]

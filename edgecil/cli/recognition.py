@@ -12,7 +12,7 @@ import edgecil
 from edgecil.cli import options
 from edgecil.cli.command import command, one_of
 from edgecil.cli.meter import Meter
-from edgecil.cli.output import percent, report, report_skipped, show, table
+from edgecil.cli.output import percent, report, show
 from edgecil_core import defaults
 from edgecil_core.errors import AudioError
 from edgecil_device.event import LISTEN_FIELDS, Event
@@ -20,6 +20,7 @@ from edgecil_device.event import LISTEN_FIELDS, Event
 if TYPE_CHECKING:
     from edgecil_core.heads.settings import LabelRule
     from edgecil_device.classifying import Classification
+    from edgecil_device.diagnostics.inspection import Summary, UpdateSummary
 
 
 @command()
@@ -42,7 +43,6 @@ def classify(files: tuple[str, ...], csv: str | None, channel: int | None, as_js
 
 
 def _describe_result(result: "Classification", rule: "LabelRule") -> str:
-
     others = [
         (x, s) for x, s in result.scores.items() if rule.overlapping and s >= rule.least_score and x != result.label
     ]
@@ -87,47 +87,35 @@ def describe_event(event: Event) -> str:
 
 
 @command()
-@click.argument("data")
-@options.folds
-@options.channel
-@click.option("--picture", metavar="FILE", help="Draw the confusion matrix, as PNG, SVG or PDF.")
-@options.reporting
-def evaluate(data: str, folds: list[int] | None, picture: str | None, as_json: bool, **model: Any) -> None:
-    """Measure a run or a bundle on labelled clips."""
-    draw = edgecil.draw_confusion if picture else None
-    if picture:
-        from edgecil.plots import require_room_for_picture
-
-        require_room_for_picture(picture)
-    result = edgecil.evaluate(data=data, folds=folds, progress=True, **model)
-    rows = [
-        (x.label if x.known else f"{x.label} (not known)", x.clips, percent(x.recall), percent(x.precision))
-        for x in result.classes
-    ]
-    summary = (
-        f"accuracy {result.accuracy:.1%} on {result.clips} clips; by the top score alone {result.top_accuracy:.1%}"
-    )
-    if result.multi_label:
-        summary = f"lwlrap {result.lwlrap:.1%} and mAP {result.mean_average_precision:.1%} on {result.clips} clips"
-    if list(result.domains) != ["base"]:
-        summary += "\ndomains used: " + ", ".join(f"{name} {count}" for name, count in result.domains.items())
-    show(result, table([("class", "clips", "recall", "precision"), *rows]) + f"\n\n{summary}", as_json)
-    if draw and picture:
-        draw(result, picture)
-    report_skipped(result.skipped)
-
-
-@command()
 @click.argument("folder", required=False)
 @click.option("-m", "--model", envvar=options.MODEL_VARIABLE, help="The same as FOLDER.")
 @options.state
 @options.as_json
 def inspect(folder: str | None, model: str | None, state: str | None, as_json: bool) -> None:
-    """Show what a run or a bundle holds, by default the starter, and what it was taught here."""
+    """Show what a run, a bundle or an update file holds, by default the starter, and what it was taught here."""
     named = one_of(folder, None if options.is_from_environment("model") else model, "model")
+    from edgecil_device.diagnostics.inspection import Summary
+
     summary = edgecil.inspect(named or model, state)
+    show(summary, _describe_model(summary) if isinstance(summary, Summary) else _describe_update(summary), as_json)
+
+
+def _describe_update(summary: "UpdateSummary") -> str:
+    lines = [
+        f"update: {summary.holds}, {summary.bytes / 1e3:,.0f} KB",
+        *([f"revision: {summary.revision}"] if summary.revision else []),
+        f"signed by: {summary.signed_by or 'nobody'}",
+        f"licence: {summary.licence}",
+        *([f"embedding space: {summary.space}", f"domains: {', '.join(summary.domains)}"] if summary.space else []),
+        f"labels ({len(summary.labels)}): {', '.join(summary.labels)}",
+    ]
+    return "\n".join(lines)
+
+
+def _describe_model(summary: "Summary") -> str:
     lines = [
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
+        f"licence: {summary.licence}",
         f"formats: {', '.join(summary.formats) or 'float'}",
         f"audio: {summary.sample_rate} Hz, a window of {summary.window:g} s",
         *([f"revision: {summary.revision}"] if summary.revision else []),
@@ -142,7 +130,7 @@ def inspect(folder: str | None, model: str | None, state: str | None, as_json: b
             for x in summary.stages
         ),
     ]
-    show(summary, "\n".join(lines), as_json)
+    return "\n".join(lines)
 
 
 @command()
@@ -184,4 +172,4 @@ def tour() -> None:
     edgecil.tour(click.echo)
 
 
-COMMANDS = (tour, classify, listen, evaluate, inspect, bench, doctor)
+COMMANDS = (tour, classify, listen, inspect, bench, doctor)

@@ -10,14 +10,16 @@ import click
 import edgecil
 from edgecil.cli import options
 from edgecil.cli.command import command
-from edgecil.cli.output import show, table
+from edgecil.cli.output import duration, show, table
 from edgecil_core import defaults
 
 if TYPE_CHECKING:
+    from edgecil_device.updates.report import Activity
     from edgecil_export.fleet.route import Outcome
 
 # The exit status where nothing failed, but some devices have yet to take it.
 SOME_WAITING = 3
+_MOST_LABELS = 5
 
 _reach = options.together(
     click.option("--broker", metavar="HOST[:PORT]", help="The fleet's MQTT broker. mqtts://… for TLS."),
@@ -76,6 +78,7 @@ def install(file: str, unsigned: bool, as_json: bool, **model: Any) -> None:
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
 @click.option("--first", type=int, metavar="N", help="Send it to N devices, and to the rest if those stay healthy.")
 @click.option("--soak", type=float, help=f"Seconds to watch the first devices.  [default: {defaults.SOAK}]")
+@click.option("--any-rate", is_flag=True, help="Go on even if their events jump, or fall to nothing.")
 @_reach
 @options.as_json
 def push(file: str, hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
@@ -104,7 +107,7 @@ def rollback(hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 @_reach
 @options.as_json
 def fleet(hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
-    """Show each device's backbone, adapters, revision, health and last contact."""
+    """Show each device's backbone, adapters, revision, health, rates of events and last contact."""
     reports = edgecil.fleet(hosts, **options.given(settings))
     if as_json:
         for report in reports:
@@ -114,15 +117,23 @@ def fleet(hosts: tuple[str, ...], as_json: bool, **settings: Any) -> None:
         (
             *(x.name, f"{x.backbone} {x.space[:8]}", ", ".join(x.adapters) or "-", x.revision),
             "offline" if not x.online else "healthy" if x.healthy else "unhealthy",
+            f"{x.activity.per_hour():.1f}" if x.activity and x.activity.seconds else "-",
             time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(x.last_contact)) if x.last_contact else "-",
         )
         for x in reports
     ]
-    heading = ("device", "backbone", "adapters", "revision", "health", "last contact")
-    problems = [f"{x.name}: {x.problem}" for x in reports if x.problem]
-    problems += [f"{x.name}: {x.state_problem}" for x in reports if x.state_problem]
-    problems += [f"{x.name}: The classes of revision {n} were forgotten there." for x in reports for n in x.forgotten]
-    show(None, "\n".join([table([heading, *rows]), *problems]) if rows else "No device has reported.", False)
+    heading = ("device", "backbone", "adapters", "revision", "health", "events an hour", "last contact")
+    notes = [f"{x.name}: {_describe_activity(x.activity)}" for x in reports if x.activity and x.activity.events]
+    notes += [f"{x.name}: {x.problem}" for x in reports if x.problem]
+    notes += [f"{x.name}: {x.state_problem}" for x in reports if x.state_problem]
+    notes += [f"{x.name}: The classes of revision {n} were forgotten there." for x in reports for n in x.forgotten]
+    show(None, "\n".join([table([heading, *rows]), *notes]) if rows else "No device has reported.", False)
+
+
+def _describe_activity(activity: "Activity") -> str:
+    counts = [f"{label} {count}" for label, count in activity.events.items()]
+    more = f", and {len(counts) - _MOST_LABELS} more labels" if len(counts) > _MOST_LABELS else ""
+    return f"In the last {duration(activity.seconds)}: {', '.join(counts[:_MOST_LABELS])}{more}."
 
 
 def _show_outcome(as_json: bool, outcome: "Outcome") -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import edgecil
-from edgecil.cli import options
+from edgecil.cli import event_report, options
 from edgecil.cli.command import command
 from edgecil.cli.output import percent, report_skipped, show, table
 from edgecil_core import defaults
@@ -90,24 +90,50 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 @click.option("--unlabelled", is_flag=True, help="Adapt only the statistics. Labels then only measure the result.")
 @click.option("--batches", type=int, help=f"[default: {defaults.ADAPT_BATCHES}, or none for a pretrained model]")
 @click.option("--learning-rate", type=float, help=f"[default: {defaults.ADAPT_RATE}]")
+@click.option(
+    "--site",
+    multiple=True,
+    metavar="PATH",
+    help="Recordings to count events in, before and after.  [default: DATA, unless it is cut-out clips]",
+)
 @options.as_json
-def adapt(run: str, data: str, out: str | None, as_json: bool, **settings: Any) -> None:
+def adapt(run: str, data: str, out: str | None, site: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Add an adapter for a new room or microphone. Earlier domains stay exactly as they are."""
-    stage = edgecil.adapt(run, data, out, progress=True, **options.given(settings)).info.stages[-1]
-    before = stage.accuracy_before
-    after = stage.validation_accuracy
-    held_out = len(stage.validation_clips)
-    helps = None if before is None or after is None else after > before
-    lines = [f"Added {stage.domain} by {stage.method}, from {len(stage.clips)} clips."]
-    if helps is None:
-        lines.append("There are no labelled clips to spare, so whether it helps is not known.")
+    from edgecil_core.datasets.recordings import find_recordings
+    from edgecil_device.evaluating.evaluate import before_and_after
+
+    original = edgecil.open_run(run)
+    recordings = find_recordings((), site, settings["channel"]) if site else None
+    adapted = edgecil.adapt(run, data, out, progress=True, **options.given(settings))
+    stage = adapted.info.stages[-1]
+    lines = [f"Added {stage.domain} by {stage.method}, from {len(stage.clips)} clips.", _describe_held_out(adapted)]
+    fields: dict[str, Any] = {"domain": stage.domain, "method": stage.method, "held_out": len(stage.validation_clips)}
+    fields |= {"before": stage.accuracy_before, "after": stage.validation_accuracy}
+    if not site and all(clip.span or not clip.labels for clip in stage.clips):
+        recordings = find_recordings((), data, settings["channel"])
+    skipped = list(stage.skipped)
+    if recordings:
+        events = before_and_after(original, adapted, recordings, progress=True)
+        lines += ["", event_report.summary(events), "Any event that no label track marks counts as a false alarm."]
+        lines += [] if site else ["The adapter has learned from these recordings. Name others with --site."]
+        fields["events"] = list(event_report.json_lines(events))
+        skipped += events["after"].skipped
     else:
-        lines.append(f"Accuracy on {held_out} held-out clips: {percent(before)} before, {percent(after)} after.")
-    if helps is False:
-        lines.append("This adapter does not help. The base domain does as well here.")
-    fields = {"domain": stage.domain, "method": stage.method, "before": before, "after": after, "helps": helps}
+        lines.append("Clips say nothing of misses and false alarms. For those, name recordings with --site.")
     show(fields, "\n".join(lines), as_json)
-    report_skipped(stage.skipped)
+    report_skipped(list(dict.fromkeys(skipped)))
+
+
+def _describe_held_out(run: "Run") -> str:
+    stage = run.info.stages[-1]
+    clips, before, after = len(stage.validation_clips), stage.accuracy_before, stage.validation_accuracy
+    if before is None or after is None:
+        return "There are no labelled clips to spare, so none was tried."
+    if run.info.recipe.multi_label:
+        return f"lwlrap on {clips} held-out clips: {percent(before)} before, {percent(after)} after."
+    return (
+        f"Of {clips} held-out clips, {round(before * clips)} got their label before, and {round(after * clips)} after."
+    )
 
 
 @command()

@@ -29,6 +29,7 @@ from edgecil_core.formats import storage
 from edgecil_core.formats.run import Run, Stage, embedding_id_of
 from edgecil_core.formats.starter import is_starter, open_run
 from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.licences import origins_of
 from edgecil_core.network.backbone import FloatStream
 from edgecil_core.network.embedding import Embedder
 from edgecil_core.types import Arrays, PathLike
@@ -179,4 +180,5 @@ def _with_domain(run: Run, domain: Domain, stage: Stage, peaks: dict[str, float]
     former.pop(domain.info.embedding_id, None)
     stages = (*(earlier for earlier in run.info.stages if earlier.domain != name), stage)
     info = msgspec.structs.replace(run.info, stages=stages, peaks=run.info.peaks | {name: peaks})
-    return replace(run, info=info, domains=run.domains | {name: domain}, earlier_embeddings=former)
+    origins = run.origins | origins_of(stage.clips)
+    return replace(run, info=info, domains=run.domains | {name: domain}, earlier_embeddings=former, origins=origins)

@@ -31,6 +31,7 @@ from edgecil_core.formats.run import Run, embedding_id_of
 from edgecil_core.formats.starter import open_run
 from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.labels import require_room_for
+from edgecil_core.licences import origins_of
 from edgecil_core.network.embedding import Embedder
 from edgecil_core.types import Arrays, PathLike
 
@@ -99,7 +100,8 @@ def extend_on(
     peaks = {n: run.stream(x).peaks(run.front_end, calibration, run.info.peaks[n]) for n, x in run.domains.items()}
     info = msgspec.structs.replace(run.info, stages=(*run.info.stages, stage), peaks=peaks)
     rows = list(range(len(table.labels), len(table.labels) + len(stage.labels)))
-    return replace(run, info=info, domains={name: _with_rows(x, grown, rows) for name, x in run.domains.items()})
+    domains = {name: _with_rows(domain, grown, rows) for name, domain in run.domains.items()}
+    return replace(run, info=info, domains=domains, origins=run.origins | origins_of(clips))
 
 
 def _with_rows(domain: Domain, base: PrototypeTable, rows: list[int]) -> Domain:

@@ -23,6 +23,7 @@ from edgecil_core.errors import EdgecilError
 from edgecil_core.formats import storage
 from edgecil_core.formats.run import Recipe, Run, RunInfo, embedding_id_of, read_run
 from edgecil_core.formats.starter import open_run
+from edgecil_core.licences import origins_of
 from edgecil_core.network.architectures import ARCHITECTURES
 from edgecil_core.network.backbone import FloatStream
 from edgecil_core.network.embedding import Embedder
@@ -107,6 +108,8 @@ def train_on(
         table, stage = data.finish(embedded, embedded.first_table(), weights, data.labels)
         info = RunInfo(recipe, (stage,), graph, {BASE: FloatStream(graph, weights).peaks(front_end, calibration)})
         base = Domain.of(BASE, embedding_id_of(weights, front_end), table, profile_of(front_end, corpus, clips))
-        return Run(front_end, {BASE: base}, {}, info, weights, measure_importance(loop, start, {}))
+        return Run(
+            front_end, {BASE: base}, {}, info, weights, measure_importance(loop, start, {}), origins=origins_of(clips)
+        )
 
     return distributed.from_first(finish)

@@ -16,6 +16,7 @@ from edgecil_core.datasets.corpus import Corpus
 from edgecil_core.domains.domain import BASE, Domain
 from edgecil_core.domains.feature_map import FeatureMap
 from edgecil_core.formats.run import Recipe, Run, RunInfo, embedding_id_of
+from edgecil_core.licences import origins_of
 from edgecil_core.network.backbone import FloatStream
 from edgecil_core.network.embedding import Embedder
 from edgecil_core.types import Arrays
@@ -42,7 +43,8 @@ def train_from(start: Run, corpus: Corpus, recipe: Recipe, progress: bool, check
         embedding_id = embedding_id_of(weights | {"outputs": weights["classifier.weight"]}, front_end)
         base = Domain.of(BASE, embedding_id, table, profile_of(front_end, corpus, data.clips))
         info = RunInfo(recipe, (stage,), graph, {BASE: peaks})
-        return Run(front_end, {BASE: base}, earlier_embeddings_after(start, onward), info, weights, importance)
+        earlier, origins = earlier_embeddings_after(start, onward), start.origins | origins_of(data.clips)
+        return Run(front_end, {BASE: base}, earlier, info, weights, importance, origins=origins)
 
     embedded = embed(start.weights)
     weights = start.weights | discriminant_classifier(general.taught(embedded.lessons(training)), data.labels)

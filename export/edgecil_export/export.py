@@ -22,6 +22,7 @@ from edgecil_core.formats.bundle import FORMATS, SELF_TEST, Bundle, BundleInfo
 from edgecil_core.formats.run import Run
 from edgecil_core.formats.starter import open_run
 from edgecil_core.formats.update import FORMAT, MAX_REVISION, Adapter, make_update
+from edgecil_core.licences import origin_of
 from edgecil_core.types import PathLike
 from edgecil_device.engines.choosing import engine_for
 from edgecil_device.engines.self_test import self_test_output
@@ -90,7 +91,8 @@ def export(
         require_agreement(comparison, max_loss)
     exported = bundle.domains[domain or BASE]
     if domain:
-        body = msgspec.msgpack.encode(Adapter(run.model_id, exported.info, exported.pack()))
+        origins = tuple(sorted(run.origins | origin_of(run.backbone)))
+        body = msgspec.msgpack.encode(Adapter(run.model_id, exported.info, exported.pack(), origins))
         written = make_update("adapter", domain, run.model_id, body, signing_key, revision).save(out)
     elif as_update:
         written = make_update("bundle", bundle.info.backbone, run.model_id, bundle.pack(), signing_key, revision).save(
@@ -124,7 +126,9 @@ def build_bundle(run: Run, peaks: Mapping[str, dict[str, float]] = {}, formats: 
     adapter = dict(domains[BASE].adapter)
     backbones = {name: cache(partial(_WRITERS[name], graph, kernels, adapter)) for name in FORMATS if name in formats}
     info = BundleInfo(recipe.backbone, recipe.width, graph, context_zeros)
-    bundle = Bundle(run.front_end, domains, run.earlier_embeddings, info, backbones, tagger=run.tagger)
+    bundle = Bundle(
+        run.front_end, domains, run.earlier_embeddings, info, backbones, tagger=run.tagger, origins=run.origins
+    )
     engine = engine_for(bundle)
     for domain in domains.values():
         domain.adapter[SELF_TEST] = self_test_output(engine.stream(domain))

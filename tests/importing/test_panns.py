@@ -56,9 +56,13 @@ def test_it_equals_panns_inference_on_the_same_weights(rate, tmp_path, monkeypat
             assert errors.argmin(1).tolist() == [0, 1] and errors.diagonal().max() < 0.08
             assert np.corrcoef(found[0] - found[1], expected[0] - expected[1])[0, 1] > 0.7
             assert min(np.corrcoef(*pair)[0, 1] for pair in zip(found, expected, strict=True)) > 0.9
-        model.teach("chime", clips("chime", 3))
-        chime, knock = (model.stream().push(clip(name))[-1] for name in ("chime", "knock"))
-        assert chime.labels[chime.scores.argmax()] == "chime" and knock.scores[knock.labels.index("chime")] < 0.1
+        taught = []
+        for taught_model in (edgecil.load(run, tmp_path / "float"), model):
+            taught_model.teach("chime", clips("chime", 3))
+            taught.append([taught_model.classify(clip(name)).scores["chime"] for name in ("chime", "knock")])
+        # Random weights barely tell sounds apart.
+        assert taught[0][0] > taught[0][1] + 0.05 and taught[1] == pytest.approx(taught[0], abs=0.04)
+        assert np.isfinite(model.stream().push(clip("chime"))[-1].scores).all()
 
 
 class Trap:

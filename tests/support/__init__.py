@@ -50,6 +50,13 @@ def write_muffled(folder, names, count, seed=300):
     return folder
 
 
+def write_scene(path, names, hear=lambda samples: samples, seed=0):
+    """A sound every 9 s, and a label track with its first second."""
+    sounds.write_wav(path, hear(sounds.scene(names, rng(seed), 9)))
+    path.with_suffix(".txt").write_text("".join(f"{2 + 9 * i}\t{3 + 9 * i}\t{x}\n" for i, x in enumerate(names)))
+    return path
+
+
 def scores_of(model, samples):
     return np.array(list(model.classify(samples).scores.values()))
 

@@ -6,7 +6,7 @@ import pytest
 import edgecil
 from edgecil import EdgecilError
 from edgecil_core.datasets.finding import find_clips
-from support import cli, clip, json_lines, muffled, scores_of
+from support import TRAINED, cli, clip, json_lines, muffled, scores_of, write_scene
 
 
 def test_an_adapter_helps_and_changes_only_norms_and_classifier(run, adapted, cellar):
@@ -36,16 +36,35 @@ def test_a_domain_scores_only_the_classes_that_it_has(run, cellar):
 
 def test_unlabelled_audio_adapts_the_statistics_alone(run, cellar, tmp_path):
     (result,) = json_lines("adapt", run, cellar / "knock", "--domain", "cellar", "-o", tmp_path)
-    assert (result["method"], result["helps"]) == ("bn-statistics", None)
+    assert (result["method"], result["held_out"], result["after"]) == ("bn-statistics", 0, None)
     new = edgecil.open_run(tmp_path)
     changed = {name for name, x in new.domains["cellar"].adapter.items() if not np.array_equal(x, new.weights[name])}
     assert {name.rpartition(".")[2] for name in changed} == {"running_mean", "running_var", "num_batches_tracked"}
 
 
-def test_it_says_when_an_adapter_does_not_help(run, data, tmp_path):
+def test_on_clips_it_gives_their_counts_and_claims_nothing_more(run, data, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    assert "does not help" in cli("adapt", copy, data, "--domain", "same", "--batches", 3).stdout
-    assert list(edgecil.open_run(copy).domains) == ["base", "same"]
+    printed = cli("adapt", copy, data, "--domain", "same", "--batches", 3).stdout
+    stage = edgecil.open_run(copy).info.stages[-1]
+    assert stage.domain == "same" and (stage.accuracy_before, len(stage.validation_clips)) == (1, 8)
+    assert f"Of 8 held-out clips, 8 got their label before, and {8 * stage.validation_accuracy:g} after." in printed
+    assert "say nothing of misses and false alarms" in printed and "as well" not in printed
+
+
+def test_it_counts_the_sites_events_before_and_after_even_where_it_replaces_the_run(run, cellar, tmp_path):
+    site = write_scene(tmp_path / "site" / "night.wav", TRAINED * 2, muffled).parent
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert "nothing at" in cli("adapt", copy, cellar, "--domain", "cellar", "--site", "missing", code=1).stderr
+    assert list(edgecil.open_run(copy).domains) == ["base"]
+    (result,) = json_lines("adapt", copy, cellar, "--domain", "cellar", "--batches", 60, "--site", site)
+    found = {}
+    for name, model in (("before", run), ("after", copy)):
+        counts = [(x["label"], x["found"], x["false_alarms"]) for x in result["events"] if x["model"] == name]
+        assert counts == [(x.label, x.found, x.false_alarms) for x in edgecil.evaluate_events(model, site).labels]
+        found[name] = sum(count for _, count, _ in counts)
+    assert found["before"] <= 4 and found["after"] >= 7
+    printed = cli("adapt", run, site, "--domain", "cellar", "--batches", 3, "-o", tmp_path / "other").stdout
+    assert "false alarms" in printed and "has learned from these recordings" in printed
 
 
 def test_unknown_classes_and_reserved_names_are_refused(run, cellar, tmp_path):

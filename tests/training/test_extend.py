@@ -57,7 +57,7 @@ def test_taught_classes_follow_a_new_backbone_and_a_rollback_is_exact(run, bundl
     before = edgecil.load(bundle, state).classify(clip("chirp"))
     extended = edgecil.extend(run, chimes, tmp_path / "run", method="aft", batches=30, alpha=0, backbone_rate=1e-3)
     new = edgecil.load(edgecil.export(extended, tmp_path / "bundle"), state)
-    assert extended.space != edgecil.open_run(run).model_id
+    assert extended.model_id != edgecil.open_run(run).model_id
     assert new.classify(clip("chirp")).scores["bird"] > 0.5
     new.teach("bird", clips("chirp", seed=50))
     assert edgecil.load(bundle, state).classify(clip("chirp")) == before

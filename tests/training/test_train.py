@@ -51,9 +51,9 @@ def test_an_interrupted_training_resumes_to_the_same_weights_and_harms_nothing(d
     with pytest.raises(KeyboardInterrupt):
         edgecil.train(data, out, epochs=5)
     assert edgecil.open_run(out).model_id == edgecil.open_run(run).model_id
-    assert edgecil.train(data, out, epochs=5).space == unbroken.space
+    assert edgecil.train(data, out, epochs=5).model_id == unbroken.model_id
     assert steps[4:6] == [4, 4]
-    assert edgecil.train(data, out, epochs=5, seed=1).space != unbroken.space
+    assert edgecil.train(data, out, epochs=5, seed=1).model_id != unbroken.model_id
 
 
 def test_a_short_sound_in_a_long_silence_is_not_learned_as_silence(tmp_path):

@@ -19,6 +19,7 @@ class Clip(msgspec.Struct, frozen=True, omit_defaults=True):
     domain: str | None = None
     span: tuple[Seconds, Seconds] | None = None
     channel: int | None = None
+    dataset: str | None = None  # the published one that it is from
 
     @property
     def label(self) -> str:

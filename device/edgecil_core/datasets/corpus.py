@@ -28,8 +28,7 @@ class Corpus:
         spans: dict[Clip, slice] = {}
         frames = 0
         results = map_on_cores(lambda: partial(_read, front_end), clips)
-        # The system's temporary folder is often in memory.
-        folder = os.environ.get("TMPDIR") or platformdirs.user_cache_dir("edgecil", ensure_exists=True)
+        folder = scratch_folder()
         with tempfile.TemporaryFile(dir=folder) as store:
             for clip, mel in zip(clips, track(results, "reading", progress, len(clips)), strict=True):
                 if isinstance(mel, AudioError):
@@ -60,6 +59,11 @@ class Corpus:
     def require_labels(self, labels: Iterable[str]) -> None:
         if lost := sorted(set(labels) - set(labels_of(self.clips))):
             raise AudioError(f"No clip of {lost[0]!r} can be used.", " ".join(self.skipped[:3]))
+
+
+def scratch_folder() -> str:
+    """For large temporary files. The system's own folder is often in memory."""
+    return os.environ.get("TMPDIR") or platformdirs.user_cache_dir("edgecil", ensure_exists=True)
 
 
 def _read(front_end: FrontEnd, clip: Clip) -> Floats | AudioError:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -23,23 +24,27 @@ def _labels(cell: str) -> tuple[str, ...]:
 
 
 def _esc50(row: Row) -> Clip:
-    return Clip(f"audio/{row['filename']}", _labels(row["category"]), row["src_file"], int(row["fold"]))
+    dataset = "ESC-10" if row.get("esc10") == "True" else "ESC-50"
+    return Clip(
+        f"audio/{row['filename']}", _labels(row["category"]), row["src_file"], int(row["fold"]), dataset=dataset
+    )
 
 
 def _urbansound(row: Row) -> Clip:
-    return Clip(
-        f"audio/fold{row['fold']}/{row['slice_file_name']}", _labels(row["class"]), row["fsid"], int(row["fold"])
-    )
+    path = f"audio/fold{row['fold']}/{row['slice_file_name']}"
+    return Clip(path, _labels(row["class"]), row["fsid"], int(row["fold"]), dataset="UrbanSound8K")
 
 
 def _tau(row: Row) -> Clip:
     row.update(city=row["identifier"].rpartition("-")[0], device=row["source_label"])
-    return Clip(row["filename"], _labels(row["scene_label"]), f"{row['scene_label']}-{row['identifier']}")
+    return Clip(
+        row["filename"], _labels(row["scene_label"]), f"{row['scene_label']}-{row['identifier']}", dataset="TAU"
+    )
 
 
 def _fsd50k(row: Row) -> Clip:
     part, fold = ("dev", 2 + (row["split"] == "train")) if "split" in row else ("eval", 1)
-    return Clip(f"FSD50K.{part}_audio/{row['fname']}.wav", _labels(row["labels"]), row["fname"], fold)
+    return Clip(f"FSD50K.{part}_audio/{row['fname']}.wav", _labels(row["labels"]), row["fname"], fold, dataset="FSD50K")
 
 
 def _own_table(row: Row) -> Clip:
@@ -109,6 +114,16 @@ def read_clips(path: Path, domain_by: str | None) -> list[Clip]:
     return clips
 
 
+def marks_in_table(table: Path) -> Iterator[tracks.Mark]:
+    """Of a user's table that says where in its recordings the sounds are."""
+    for line, row in csv_tables.read_rows(table, _FILE_COLUMNS):
+        with _at_row(table, line, row):
+            if not (clip := _own_table(row)).span:
+                raise ValueError("It has no start and end.")
+            start, end = (csv_tables.seconds(row[column]) for column in ("start", "end"))
+        yield from (tracks.Mark(line, label, start, end, _spelled(table.parent, clip.path)) for label in clip.labels)
+
+
 def _read_file(path: Path, domain_column: str | None) -> list[Clip]:
     if is_audio(path):
         return tracks.Tracks().of(path)
@@ -127,15 +142,21 @@ def _read_tables(root: Path, layout: _Layout, domain_column: str | None) -> list
     clips = []
     for table in filter(Path.is_file, (root / name for name in layout.tables)):
         for line, row in csv_tables.read_rows(table, _FILE_COLUMNS):
-            try:
-                with csv_tables.at_line(table, line):
-                    clip = layout.clip(row)
+            with _at_row(table, line, row):
+                clip = layout.clip(row)
                 domain = row[domain_column.lower()] if domain_column else row.get(layout.domain_column)
-            except KeyError as error:
-                raise EdgecilError(f"{table} has no column {error}.", f"It has {', '.join(row)}.") from error
             clips.append(msgspec.structs.replace(clip, path=_spelled(root, clip.path), domain=domain or None))
     # A row that is there twice must not count twice.
     return list(dict.fromkeys(clips))
+
+
+@contextmanager
+def _at_row(table: Path, line: int, row: Row) -> Iterator[None]:
+    try:
+        with csv_tables.at_line(table, line):
+            yield
+    except KeyError as error:
+        raise EdgecilError(f"{table} has no column {error}.", f"It has {', '.join(row)}.") from error
 
 
 def _spelled(root: Path, name: str) -> str:

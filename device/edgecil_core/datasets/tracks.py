@@ -20,7 +20,7 @@ MAX_LINES = 100_000
 MAX_BYTES = 20_000_000
 # A point label stands for this much audio around it.
 POINT_SECONDS: Seconds = 1
-# StoredModel of a recording that lie within one such stretch stay on one side of a split.
+# Parts of a recording that lie within one such stretch stay on one side of a split.
 STRETCH_SECONDS: Seconds = 60
 _BEGIN, _END, _OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
 _RAVEN_LABELS = ("label", "annotation", "species", "class", "common_name", "call_type", "tags")
@@ -36,26 +36,31 @@ class UnclearTrack(EdgecilError):
     """It may belong to any recording in its folder, or to none."""
 
 
-class _Mark(NamedTuple):
+class Mark(NamedTuple):
+    """One row of a track."""
+
     line: int
     label: str
     start: Seconds
     end: Seconds
-    # As the track names it, perhaps on another computer.
+    # The recording. Until it is found, as the track names it, perhaps on another computer.
     file: str = ""
     channel: int | None = None
 
 
 def is_track(path: Path) -> bool:
-    if path.suffix.lower() != ".txt" or is_hidden(path.name) or not path.is_file():
+    if not _is_text(path):
         return False
     with path.open("rb") as file:
         return bool(_TRACK_LINE.search(file.read(2_000)))
 
 
+def tracks_under(root: Path) -> list[Path]:
+    return [path for path in sorted(root.rglob("*.[tT][xX][tT]")) if _is_shown(path, root) and is_track(path)]
+
+
 def part_of(path: str, labels: tuple[str, ...], start: Seconds, end: Seconds, channel: int | None = None) -> Clip:
-    if end < start:
-        raise ValueError(f"It ends at {end:g} s, before it starts.")
+    _require_order(start, end)
     span = (start, end) if end > start else (max(start - POINT_SECONDS / 2, 0), start + POINT_SECONDS / 2)
     return Clip(path, labels, f"{path} {start // STRETCH_SECONDS}", span=span, channel=channel)
 
@@ -69,12 +74,23 @@ class Tracks:
 
     def read(self, track: Path) -> list[Clip]:
         if track not in self._read:
-            self._read[track] = _clips_in(track, self._folder(track.parent))
+            self._read[track] = [part_of(x.file, (x.label,), x.start, x.end, x.channel) for x in self.marks_in(track)]
         return self._read[track]
 
+    def marks_in(self, track: Path) -> list[Mark]:
+        return _marks_in(track, self._folder(track.parent))
+
     def under(self, root: Path) -> list[Clip]:
-        found = (path for path in sorted(root.rglob("*.[tT][xX][tT]")) if _is_shown(path, root) and is_track(path))
-        return [clip for track in found for clip in self.read(track)]
+        return [clip for track in tracks_under(root) for clip in self.read(track)]
+
+    def namesake_of(self, track: Path) -> Path | None:
+        """The recording that it is named after."""
+        return self._folder(track.parent).namesake_of(track)
+
+    def beside(self, recording: Path) -> list[Path]:
+        """The tracks that are named after it, empty ones too, and those that are named after no recording."""
+        folder = self._folder(recording.parent)
+        return [*folder.texts_by_recording.get(recording.stem, ()), *folder.tracks_by_recording.get(None, ())]
 
     def of(self, recording: Path) -> list[Clip]:
         """What the tracks beside it mark in it."""
@@ -109,6 +125,15 @@ class _Folder:
             tracks.setdefault(named.stem if named else None, []).append(track)
         return tracks
 
+    @cached_property
+    def texts_by_recording(self) -> dict[str, list[Path]]:
+        """Whatever they hold."""
+        texts: dict[str, list[Path]] = {}
+        for text in filter(_is_text, self._files):
+            if named := self.namesake_of(text):
+                texts.setdefault(named.stem, []).append(text)
+        return texts
+
     def namesake_of(self, file: Path | PureWindowsPath) -> Path | None:
         return self._by_name.get(file.stem) or self._by_name.get(_ENDING.sub("", file.stem, 1))
 
@@ -116,7 +141,7 @@ class _Folder:
         if named := self.namesake_of(track):
             return named
         # A track of another name may be all that is left of another recording.
-        is_alone = sum(map(len, self.tracks_by_recording.values())) <= 1
+        is_alone = not self.texts_by_recording and len(self.tracks_by_recording.get(None, ())) <= 1
         if len(self._recordings) == 1 and (is_alone or _AUDACITYS_OWN_NAME.fullmatch(track.stem)):
             return self._recordings[0]
         raise UnclearTrack(
@@ -124,36 +149,42 @@ class _Folder:
         )
 
 
-def _clips_in(track: Path, folder: _Folder) -> list[Clip]:
+def _marks_in(track: Path, folder: _Folder) -> list[Mark]:
     if track.stat().st_size > MAX_BYTES or (text := csv_tables.read_text(track)).count("\n") > MAX_LINES:
         limit = f"{MAX_LINES:,} lines and {MAX_BYTES // 10**6} MB"
         raise EdgecilError(f"{track} is larger than a label track's limit of {limit}.", "Split it.")
     marks = list(_raven(track) if "begin time" in text[:10_000].lower() else _audacity(track, text))
     labelled = [mark for mark in marks if mark.label] or marks
     recordings = _recordings_named({mark.file for mark in labelled}, track, folder)
-    clips = []
+    # Raven has a row for each view of a selection.
+    distinct: dict[Mark, Mark] = {}
     for mark in labelled:
         with csv_tables.at_line(track, mark.line):
-            labels = (clean_label(mark.label),)
-            clips.append(part_of(str(recordings[mark.file]), labels, mark.start, mark.end, mark.channel))
+            _require_order(mark.start, mark.end)
+            mark = mark._replace(label=clean_label(mark.label), file=str(recordings[mark.file]))
+        distinct.setdefault(mark._replace(line=0), mark)
     if lines := [str(mark.line) for mark in marks if not mark.label]:
         more = f" and {len(lines) - 10} more" if len(lines) > 10 else ""
         logger.warning("Skipped, with no label: line %s%s of %s.", ", ".join(lines[:10]), more, track)
-    # Raven has a row for each view of a selection.
-    return list(dict.fromkeys(clips))
+    return list(distinct.values())
 
 
-def _audacity(track: Path, text: str) -> Iterator[_Mark]:
+def _require_order(start: Seconds, end: Seconds) -> None:
+    if end < start:
+        raise ValueError(f"It ends at {end:g} s, before it starts.")
+
+
+def _audacity(track: Path, text: str) -> Iterator[Mark]:
     for line, cells in enumerate((line.split("\t") for line in text.split("\n")), 1):
         # A line that starts with a backslash holds the frequencies of the label above it.
         if "".join(cells).strip() and not cells[0].startswith("\\"):
             with csv_tables.at_line(track, line):
                 # A spreadsheet that it went through may have put each cell in quotes.
                 start, end, label, *_ = *(re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells), "", ""
-                yield _Mark(line, label, csv_tables.seconds(start), csv_tables.seconds(end))
+                yield Mark(line, label, csv_tables.seconds(start), csv_tables.seconds(end))
 
 
-def _raven(track: Path) -> Iterator[_Mark]:
+def _raven(track: Path) -> Iterator[Mark]:
     files = set()
     for line, row in csv_tables.read_rows(track, [_BEGIN]):
         if not (columns := [name for name in _RAVEN_LABELS if name in row]):
@@ -170,7 +201,7 @@ def _raven(track: Path) -> Iterator[_Mark]:
                 raise ValueError("The table covers several files. Add Raven's measurement File Offset (s).")
             label = next((row[column] for column in columns if row[column]), "")
             require_channel(channel := csv_tables.whole_number(row.get("channel", ""), "channel"))
-            yield _Mark(line, label, start, end, file, channel)
+            yield Mark(line, label, start, end, file, channel)
 
 
 def _recordings_named(names: Iterable[str], track: Path, folder: _Folder) -> dict[str, Path]:
@@ -192,6 +223,10 @@ def _find(name: str, track: Path, folder: _Folder) -> Path:
     parts = path.parts[1:] if path.anchor else path.parts
     places = [track.parent / name, *(track.parent.joinpath(*parts[first:]) for first in range(len(parts)))]
     return next(filter(Path.is_file, places), None) or folder.namesake_of(path) or track.parent / path.name
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and not is_hidden(path.name) and path.is_file()
 
 
 def _is_shown(path: Path, root: Path) -> bool:

@@ -22,6 +22,7 @@ class Manifest(msgspec.Struct, Generic[Info]):
     front_end: FrontEndSettings
     domains: list[DomainInfo]
     tags: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class StoredModel:
     # that what a device learned there still counts.
     earlier_embeddings: dict[str, FeatureMap]
     tagger: Tagger | None = field(default=None, kw_only=True)
+    # The datasets that it has learned from, as `licences` names them.
+    origins: frozenset[str] = field(default=frozenset(), kw_only=True)
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -62,8 +65,8 @@ class StoredModel:
         files["former_spaces.safetensors"] = pack_maps(self.earlier_embeddings)
         if self.tagger:
             files["tagger.safetensors"] = pack(self.tagger.arrays)
-        manifest = Manifest(info, self.front_end.settings, [x.info for x in self.domains.values()], self.tags)
-        return manifest, files
+        infos = [domain.info for domain in self.domains.values()]
+        return Manifest(info, self.front_end.settings, infos, self.tags, tuple(sorted(self.origins))), files
 
 
 def stored_fields(manifest: Manifest[Any], files: storage.Readers) -> dict[str, Any]:
@@ -72,4 +75,10 @@ def stored_fields(manifest: Manifest[Any], files: storage.Readers) -> dict[str, 
     domains = {x.name: Domain.unpack(x, files[f"domain{i}.safetensors"]()) for i, x in enumerate(manifest.domains)}
     former = unpack_maps(files["former_spaces.safetensors"]())
     tagger = Tagger(manifest.tags, unpack(files["tagger.safetensors"]())) if manifest.tags else None
-    return {"front_end": front_end, "domains": domains, "earlier_embeddings": former, "tagger": tagger}
+    return {
+        "front_end": front_end,
+        "domains": domains,
+        "earlier_embeddings": former,
+        "tagger": tagger,
+        "origins": frozenset(manifest.origins),
+    }

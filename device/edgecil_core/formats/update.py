@@ -80,6 +80,8 @@ class Adapter(msgspec.Struct, frozen=True):
     model_id: str = msgspec.field(name="backbone_space")
     info: DomainInfo
     packed_domain: bytes
+    # What its run was made of, as `licences` names it.
+    origins: tuple[str, ...] = ()
 
     @staticmethod
     def unpack(data: Buffer) -> "Adapter":

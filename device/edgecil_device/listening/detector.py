@@ -7,6 +7,7 @@ names it, and steps of one name that lie close together are one event.
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,16 +22,22 @@ from edgecil_device.listening.stream import Decision
 SOUND_DEPTH: Decibels = 20.0
 FLOOR_MARGIN: Decibels = 6.0
 MAX_PAUSE: Seconds = 0.5
+# A sound that goes on, such as an alarm, can be reported once it has lasted this long.
+PATIENCE: Seconds = 2
 # A window that runs past either end of the audio is partly made-up silence. It decides only where no other does.
 PADDED_WEIGHT = 0.02
 _BEFORE_THE_START: Decibels = -200.0
 
 
-class _Vote(NamedTuple):
+class Vote(NamedTuple):
     first: int
     end: int  # the step after its sound's last
-    weight: float
+    weight: float  # 0 where it abstains
     decision: Decision
+    past_the_end: bool
+
+
+OnVote = Callable[[Vote], None]
 
 
 @dataclass
@@ -45,8 +52,8 @@ class _Sound:
     domain: str = ""
     embedding_id: str = ""
     embedding: Floats = field(default_factory=lambda: np.zeros(1, np.float32))
-    # Whether it was reported before it was over.
-    announced: bool = False
+    # The step at which it had lasted long enough to be reported, though it was not over.
+    alerted: int | None = None
     _total_votes: float = 0.0
 
     def extend(self, step: int, score: float, decisions: list[Decision]) -> None:
@@ -64,7 +71,7 @@ class _Sound:
 
 
 class EventDetector:
-    """A sound is reported once: when it is over, or when it has lasted `patience`. Times count from the first step."""
+    """A sound is reported once: when it is over, or with `early` after `PATIENCE`. Times count from the first step."""
 
     def __init__(
         self,
@@ -72,13 +79,14 @@ class EventDetector:
         step_seconds: Seconds,
         window_steps: int,
         overlapping: bool,
-        patience: Seconds | None = None,
+        early: bool = False,
+        on_vote: OnVote | None = None,
     ) -> None:
-        self._overlapping, self._patience = overlapping, patience
+        self._overlapping, self._early, self._on_vote = overlapping, early, on_vote
         self._rules, self._step_seconds, self._window = rules, step_seconds, window_steps
         self._levels = deque([_BEFORE_THE_START] * self._window, self._window)
         self._now = 0
-        self._votes: deque[_Vote] = deque()
+        self._votes: deque[Vote] = deque()
         self._labels: list[str] = []
         self._thresholds = np.zeros(0)
         self._lowest_threshold = math.inf
@@ -98,17 +106,18 @@ class EventDetector:
         oldest = self._now - self._window
         while self._votes and self._votes[0].end <= oldest:
             self._votes.popleft()
-        first, last = dominant_sound(list(self._levels), self._steps(MAX_PAUSE))
-        # The last of a sound whose start has left the window is no evidence of what it was.
-        if oldest <= 0 or first > 0 or last >= self._window // 2 or hop > self._window // 3:
-            weight = PADDED_WEIGHT if oldest < 0 or past_the_end else 1
-            self._votes.append(_Vote(oldest + first, oldest + last, weight, decision))
+        vote = self._vote(decision, past_the_end)
+        if self._on_vote:
+            self._on_vote(vote)
+        if vote.weight:
+            self._votes.append(vote)
             if decision.scores.max(initial=0) >= self._lowest_threshold:
-                self._live_until = max(self._live_until, oldest + last)
+                self._live_until = max(self._live_until, vote.end)
+        if not self._open:
+            return []
         events = self._close([sound for sound in self._open.values() if self._is_over(sound)])
-        if self._patience is not None and not past_the_end:
-            events += self._announce(self._patience)
-        return events
+        alerts = [] if past_the_end else self._alert()
+        return events + alerts if self._early else events
 
     def follow(self, rules: EventRules) -> None:
         self._rules = rules
@@ -116,10 +125,18 @@ class EventDetector:
 
     def sounding(self) -> list[str]:
         """The labels that were reported early, and still go on."""
-        return [sound.label for sound in self._open.values() if sound.announced]
+        return [sound.label for sound in self._open.values() if self._early and sound.alerted]
 
     def finish(self) -> list[Event]:
         return self._close(list(self._open.values()))
+
+    def _vote(self, decision: Decision, past_the_end: bool) -> Vote:
+        oldest, hop = self._now - self._window, len(decision.levels)
+        first, last = dominant_sound(list(self._levels), self._steps(MAX_PAUSE))
+        # The last of a sound whose start has left the window is no evidence of what it was.
+        is_evidence = oldest <= 0 or first > 0 or last >= self._window // 2 or hop > self._window // 3
+        weight = PADDED_WEIGHT if oldest < 0 or past_the_end else 1
+        return Vote(oldest + first, oldest + last, weight if is_evidence else 0, decision, past_the_end)
 
     def _settle(self, step: int) -> None:
         votes = self._votes_on(step)
@@ -127,10 +144,10 @@ class EventDetector:
             if label in self._open or step >= self._cooling_until.get(label, 0):
                 self._open.setdefault(label, _Sound(label, step)).extend(step, score, [vote.decision for vote in votes])
 
-    def _votes_on(self, step: int) -> list[_Vote]:
+    def _votes_on(self, step: int) -> list[Vote]:
         return [vote for vote in self._votes if vote.first <= step < vote.end]
 
-    def _names(self, votes: list[_Vote]) -> dict[str, float]:
+    def _names(self, votes: list[Vote]) -> dict[str, float]:
         if not votes:
             return {}
         weights = [vote.weight for vote in votes]
@@ -152,17 +169,17 @@ class EventDetector:
             del self._open[sound.label]
             if max(sound.most_votes, sound.end - sound.start) >= self._steps(self._rules.hold[sound.label]):
                 self._cooling_until[sound.label] = sound.end + self._steps(self._rules.cooldown[sound.label])
-                if not sound.announced:
+                if not (self._early and sound.alerted):
                     events.append(self._event_of(sound))
         return events
 
-    def _announce(self, patience: Seconds) -> list[Event]:
-        """The sounds that are not over, and have now gone on for that long and for their hold time."""
+    def _alert(self) -> list[Event]:
+        """The sounds that are not over, and have now gone on for long enough."""
         events = []
         for sound in self._open.values():
-            needed = self._steps(max(patience, self._rules.hold[sound.label]))
-            if not sound.announced and sound.end - sound.start >= needed:
-                sound.announced = True
+            needed = self._steps(max(PATIENCE, self._rules.hold[sound.label]))
+            if not sound.alerted and sound.end - sound.start >= needed:
+                sound.alerted = self._now
                 events.append(self._event_of(sound))
         return events
 
@@ -173,7 +190,8 @@ class EventDetector:
             start=sound.start * self._step_seconds,
             end=sound.end * self._step_seconds,
             domain=sound.domain,
-            ongoing=sound.announced,
+            ongoing=self._early and sound.alerted is not None,
+            alerted=(sound.alerted or self._now) * self._step_seconds,
             embedding_id=sound.embedding_id,
             embedding=sound.embedding.astype("<f4").tobytes(),
         )

@@ -7,11 +7,11 @@ from edgecil_core.audio.samples import Resampler
 from edgecil_core.errors import AudioError
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.event import Event, clock_time
-from edgecil_device.listening.detector import EventDetector
+from edgecil_device.listening.detector import EventDetector, OnVote
 from edgecil_device.listening.rules import EventRules
 from edgecil_device.listening.stream import Decision, ScoreStream
 from edgecil_device.sources.source import Block
-from edgecil_device.watcher import Watcher
+from edgecil_device.watcher import Frozen, Watcher
 
 OnDecision = Callable[[Decision], None]
 
@@ -42,24 +42,25 @@ class _Hearing:
 
 
 class Listener:
-    """Takes blocks at `rate`. A sound is reported when it is over, or once it has lasted `patience`.
+    """Takes blocks at `rate`. A sound is reported when it is over, or with `early` as soon as it can be.
 
     A bundle of another shape hears one window beside the old one before it takes over, so no sound is cut in two.
     """
 
     def __init__(
         self,
-        watcher: Watcher,
+        watcher: Watcher | Frozen,
         rate: int,
         hop: Seconds,
         rules: EventRules,
         on_decision: OnDecision | None = None,
         domain_override: str | None = None,
-        patience: Seconds | None = None,
+        early: bool = False,
+        on_vote: OnVote | None = None,
     ) -> None:
         self.rate = rate
         self._watcher, self._hop, self._rules = watcher, hop, rules
-        self._on_decision, self._patience = on_decision, patience
+        self._on_decision, self._early, self._on_vote = on_decision, early, on_vote
         self._samples = 0
         self._block: Block | None = None
         self._hearing = self._start(domain_override)
@@ -103,7 +104,9 @@ class Listener:
     def _start(self, domain_override: str | None) -> _Hearing:
         stream = ScoreStream(self._watcher, self._hop, domain_override)
         overlapping = stream.active.stored.rule.overlapping
-        detector = EventDetector(self._rules, stream.step_seconds, stream.window_steps, overlapping, self._patience)
+        detector = EventDetector(
+            self._rules, stream.step_seconds, stream.window_steps, overlapping, self._early, self._on_vote
+        )
         return _Hearing(stream, detector, self.rate, self._samples)
 
     def _stamped(self, events: list[Event]) -> list[Event]:
@@ -113,9 +116,11 @@ class Listener:
         zero = block.end - (self._samples - self._hearing.start) / self.rate
         stamped = []
         for event in events:
-            start, end = (round(min(max(zero + x, 0), block.end), 3) for x in (event.start, event.end))
+            moments = (event.start, event.end, event.alerted)
+            start, end, alerted = (round(min(max(zero + x, 0), block.end), 3) for x in moments)
             if start >= self._reported_until.get(event.label, 0):
-                stamped.append(replace(event, start=start, end=end, time=clock_time(block.clock_at(start))))
+                time, revision = clock_time(block.clock_at(start)), self.stream.active.revision
+                stamped.append(replace(event, start=start, end=end, alerted=alerted, time=time, revision=revision))
         return stamped
 
 

@@ -20,17 +20,17 @@ class Setting:
         self, name: str, given: PerClass, default: float, highest: float, unless_named: Mapping[str, float] = {}
     ) -> None:
         values = given if isinstance(given, Mapping) else {"*": given}
-        self._values = {"*": default} | {clean_label(x): value for x, value in values.items()}
+        self.values = {"*": default} | {clean_label(x): value for x, value in values.items()}
         self._unless_named = unless_named
-        for value in self._values.values():
+        for value in self.values.values():
             require_range(name, value, 0, highest)
 
     def __getitem__(self, label: str) -> float:
-        return self._values.get(label, self._unless_named.get(label, self._values["*"]))
+        return self.values.get(label, self._unless_named.get(label, self.values["*"]))
 
     @property
     def labels(self) -> set[str]:
-        return set(self._values) - {"*"}
+        return set(self.values) - {"*"}
 
 
 class EventRules:
@@ -38,6 +38,9 @@ class EventRules:
         self.threshold = Setting("threshold", threshold, defaults.THRESHOLD, 1, dict.fromkeys(_AMBIENCE, math.inf))
         self.hold = Setting("hold time", hold, defaults.HOLD, 86_400)
         self.cooldown = Setting("cool-down", cooldown, defaults.COOLDOWN, 86_400)
+
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> "EventRules":
+        return EventRules(self.threshold.values | dict(thresholds), self.hold.values, self.cooldown.values)
 
     def require_known(self, labels: Collection[str]) -> None:
         for setting in (self.threshold, self.hold, self.cooldown):

@@ -15,7 +15,7 @@ from edgecil_core.errors import EdgecilError, require_range
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.routing import CHECK_SECONDS, DomainTracker
-from edgecil_device.watcher import Watcher
+from edgecil_device.watcher import Frozen, Watcher
 
 
 class Decision(NamedTuple):
@@ -36,7 +36,7 @@ class ScoreStream:
     It follows an update to a bundle of the same shape. After any other, it goes on with the old one, as `outdated`.
     """
 
-    def __init__(self, watcher: Watcher, hop: Seconds, domain_override: str | None = None) -> None:
+    def __init__(self, watcher: Watcher | Frozen, hop: Seconds, domain_override: str | None = None) -> None:
         self._watcher = watcher
         self.active = watcher.follow(self)
         self.outdated = False

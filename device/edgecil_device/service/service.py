@@ -14,13 +14,13 @@ import msgspec
 
 from edgecil_core.errors import EdgecilError, StateError
 from edgecil_core.formats.starter import open_model
-from edgecil_core.labels import clean_label
 from edgecil_core.types import Seconds
 from edgecil_device.active_model import LabelFilter, ModelChoice
 from edgecil_device.broker import BrokerSettings, Link
 from edgecil_device.event import Event
 from edgecil_device.model import Model
 from edgecil_device.service import systemd
+from edgecil_device.service.activity import ActivityMeter
 from edgecil_device.service.config import Config
 from edgecil_device.service.controls import Controls
 from edgecil_device.service.live_teaching import LiveTeaching
@@ -32,6 +32,7 @@ from edgecil_device.service.receivers.webhook import Webhook
 from edgecil_device.service.source_pipeline import SourcePipeline
 from edgecil_device.service.source_reader import DEAF_SECONDS, SourceReader
 from edgecil_device.sources.choosing import note_twins
+from edgecil_device.sources.source import Block
 from edgecil_device.state.store import Store
 from edgecil_device.updates.agent import Agent
 from edgecil_device.updates.trust import note_configured_keys
@@ -51,7 +52,7 @@ class Service:
 
     def __init__(self, config: Config, on_event: Callable[[Event], None] | None = None) -> None:
         self.config, self.name = config, config.device_name
-        labels = LabelFilter(frozenset(map(clean_label, config.labels)), also_taught=True) if config.labels else None
+        labels = LabelFilter.of(config.labels or (), also_taught=True)
         store = Store(config.state)
         self.watcher = Watcher(ModelChoice(open_model(config.model), config.engine, config.threads, labels), store)
         self.model = Model(self.watcher, config.trusted_keys)
@@ -66,6 +67,7 @@ class Service:
         self.teaching = LiveTeaching(self.watcher)
         self.recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
         self.counts: Counter[tuple[str, str]] = Counter()
+        self.activity = ActivityMeter()
         # Set when the service should end, and why if that is a fault.
         self.ended, self.fault = threading.Event(), ""
         self._has_work = threading.Event()
@@ -138,6 +140,9 @@ class Service:
             for name, pipeline in self.pipelines.items():
                 if block := pipeline.reader.take():
                     self._has_work.set()
+                    if isinstance(block, Block):
+                        seconds = (block.end - block.start) / len(self.pipelines)
+                        self.activity.add_audio(seconds, self.watcher.active.revision)
                     pipeline.hear(block, self.controls.rules, self.controls.domain_of(name))
             self._worked = time.monotonic()
             if self._worked - fed_watchdog > _TICK_SECONDS:
@@ -162,6 +167,7 @@ class Service:
     def _on_event(self, event: Event) -> None:
         event = replace(event, device=self.name)
         self.counts[event.source, event.label] += 1
+        self.activity.add_event(event)
         # Storing gives it a number, but may take an SD card longer than an alarm should wait.
         for outbox in self._at_once:
             outbox.put(event)
@@ -187,5 +193,5 @@ class Service:
                 sensors.update(labels if are_few else sorted(filter(None, taught)))
 
         self._at_once.append(Outbox("broker", lambda event: link.deliver(topic, msgspec.json.encode(event.fields()))))
-        self._jobs += [show_sensors, Agent(link, self.model.installer, self.name, self.problem).run]
+        self._jobs += [show_sensors, Agent(link, self.model.installer, self.name, self.problem, self.activity.read).run]
         return link

@@ -18,8 +18,6 @@ from edgecil_device.service.source_reader import DEAF_SECONDS, Break, SourceRead
 from edgecil_device.sources.source import Block
 from edgecil_device.watcher import Watcher
 
-# A sound that goes on, such as an alarm, is reported once it has lasted this long.
-PATIENCE: Seconds = 2
 # A label's sensor stays on for this long after its sound.
 SENSOR_SECONDS: Seconds = 3
 # The page's picture is far too coarse to rebuild speech from.
@@ -45,7 +43,7 @@ class SourcePipeline:
             return
         if self._listener is None:
             self._listener = Listener(
-                self._watcher, block.rate, self._hop, rules, self._note, domain_override, PATIENCE
+                self._watcher, block.rate, self._hop, rules, self._note, domain_override, early=True
             )
         self._listener.follow(rules, domain_override)
         for tap in self._taps:

@@ -125,6 +125,11 @@ class Records:
         """The checksum of the list, which differs whenever the records do."""
         return digest(msgspec.msgpack.encode(self.entries))
 
+    def copy(self) -> "Records":
+        copied = Records(self.entries, self._read_pieces)
+        copied._new = dict(self._new)
+        return copied
+
     def find(self, kind: Kind[Any], owners: Collection[str] | None = (DEVICE,)) -> list[Entry]:
         """Oldest first. None stands for any owner."""
         return [x for x in self.entries if x.kind == kind.name and (owners is None or x.owner in owners)]

@@ -14,7 +14,7 @@ from edgecil_core.errors import EdgecilError, StateError
 from edgecil_core.types import Buffer, Seconds
 from edgecil_device.broker import BrokerError, Link
 from edgecil_device.updates.installer import Installer
-from edgecil_device.updates.report import Posting, make_report
+from edgecil_device.updates.report import Activity, Posting, make_report
 from edgecil_device.updates.superseding import superseded
 
 HEARTBEAT_SECONDS: Seconds = 30
@@ -29,7 +29,15 @@ logger = logging.getLogger("edgecil")
 class Agent:
     """Make it before `link` connects. `problem` says what is wrong with the device, if anything."""
 
-    def __init__(self, link: Link, installer: Installer, name: str, problem: Callable[[], str | None]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        installer: Installer,
+        name: str,
+        problem: Callable[[], str | None],
+        activity: Callable[[], Activity | None] = lambda: None,
+    ) -> None:
+        self._activity = activity
         self._link, self._installer, self._name, self._problem = link, installer, name, problem
         # Each with the connection that brought it. One that was withdrawn during a break does not come again.
         self._postings: dict[str, tuple[Posting, int]] = {}
@@ -122,8 +130,11 @@ class Agent:
         return body
 
     def _report(self) -> None:
-        report = make_report(self._name, self._installer, self._problem(), self._answers)
-        news = msgspec.structs.replace(report, last_contact=self._link.connections)
-        if news != self._reported[0] or time.monotonic() > self._reported[1] + HEARTBEAT_SECONDS:
+        activity = self._activity()
+        report = make_report(self._name, self._installer, self._problem(), activity, self._answers)
+        news = msgspec.structs.replace(report, last_contact=self._link.connections, activity=None)
+        # Just after an update, a staged rollout may be watching the rates.
+        pause = min(max(activity.seconds / 10, 1), HEARTBEAT_SECONDS) if activity else HEARTBEAT_SECONDS
+        if news != self._reported[0] or time.monotonic() > self._reported[1] + pause:
             self._link.publish(self._link.topics.report(self._name), msgspec.json.encode(report), retain=True)
             self._reported = news, time.monotonic()

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from edgecil_core.arrays import digest
 from edgecil_core.domains.domain import MAX_DOMAINS, clean_domain_name
 from edgecil_core.domains.router import Router
 from edgecil_core.errors import EdgecilError, require_range
@@ -27,6 +28,13 @@ def check_terms(terms: Terms, active: ActiveModel) -> None:
         raise EdgecilError("An update fits a bundle, not a run.", "Export the run, and name the bundle.")
     if terms.kind == "adapter":
         _require_backbone(terms.backbone, active)
+
+
+def require_whole(terms: Terms, body: Buffer) -> None:
+    if len(body) < terms.size:
+        raise EdgecilError(f"The update is cut off, at {len(body):,} of {terms.size:,} bytes.", "Send it again.")
+    if digest(body) != terms.sha256:
+        raise EdgecilError("The update was altered: it does not match its signed hash.", "Export it again.")
 
 
 def check_body(terms: Terms, body: Buffer, active: ActiveModel) -> None:

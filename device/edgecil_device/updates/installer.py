@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from edgecil_core.arrays import digest, pack
+from edgecil_core.arrays import pack
 from edgecil_core.domains.feature_map import FeatureMap, chained
 from edgecil_core.errors import EdgecilError
 from edgecil_core.formats import storage
 from edgecil_core.formats.bundle import Bundle
-from edgecil_core.formats.update import Offer, Terms
+from edgecil_core.formats.update import Offer, Terms, Update
 from edgecil_core.types import Buffer
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.state.history import Teach
@@ -27,7 +27,7 @@ from edgecil_device.state.records import (
     Records,
     revision_of,
 )
-from edgecil_device.updates.checks import as_damage, check_body, check_terms, try_out
+from edgecil_device.updates.checks import as_damage, check_body, check_terms, require_whole, try_out
 from edgecil_device.updates.trust import keys_for_local_install, require_signature, trusted_keys
 from edgecil_device.watcher import Watcher
 
@@ -71,12 +71,24 @@ class Installer:
         if not terms.revision and terms.sha256 in self.in_force():
             return False
         check_terms(terms, active)
-        if len(data := body()) < terms.size:
-            raise EdgecilError(f"The update is cut off, at {len(data):,} of {terms.size:,} bytes.", "Send it again.")
-        if digest(data) != terms.sha256:
-            raise EdgecilError("The update was altered: it does not match its signed hash.", "Export it again.")
+        require_whole(terms, data := body())
         with as_damage():
             return self.watcher.change(partial(_install, terms, data, local), try_out)
+
+    def tried(self, update: Update) -> ActiveModel:
+        """The model as it would be with an adapter or classes, whatever their revision. Nothing is stored."""
+        terms, before = update.offer.terms, self.watcher.current()
+        check_terms(terms, before)
+        require_whole(terms, update.body)
+
+        def with_update(records: Records) -> ActiveModel:
+            check_body(terms, update.body, before)
+            (records := records.copy()).add_packed(_KINDS[terms.kind], update.body, before.stored.model_id)
+            try_out(before, after := ActiveModel.read(before.choice, records, before))
+            return after
+
+        with as_damage():
+            return self.watcher.store.read(with_update)
 
     def roll_back(self, revision: int | None = None) -> bool:
         """Takes back that revision, or the latest. One that has not come yet is barred."""

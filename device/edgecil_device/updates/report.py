@@ -11,6 +11,22 @@ from edgecil_device.updates.installer import Installer
 _LATEST = 20
 
 
+class Activity(msgspec.Struct, frozen=True):
+    """The last hour of audio, or as much as the service has heard under this revision."""
+
+    revision: int
+    seconds: float
+    # By label, the commonest first.
+    events: dict[str, int]
+
+    def per_hour(self, label: str | None = None) -> float:
+        """Of one label, or of all."""
+        return 3_600 * self.count(label) / self.seconds if self.seconds else 0
+
+    def count(self, label: str | None = None) -> int:
+        return sum(self.events.values()) if label is None else self.events.get(label, 0)
+
+
 class Report(msgspec.Struct, frozen=True):
     name: str
     backbone: str = ""
@@ -31,6 +47,7 @@ class Report(msgspec.Struct, frozen=True):
     # Of those installed: the bundle in use and the classes, by hash; and classes that were forgotten on the device.
     in_force: dict[str, int] = {}
     forgotten: list[int] = []
+    activity: Activity | None = None
     # Through a broker: for each sending, None if it was carried out, or else why not.
     answers: dict[str, str | None] = {}
 
@@ -48,7 +65,9 @@ class Posting(msgspec.Struct, frozen=True):
     spared: list[str] = []
 
 
-def make_report(name: str, installer: Installer, problem: str | None, answers: dict[str, str | None]) -> Report:
+def make_report(
+    name: str, installer: Installer, problem: str | None, activity: Activity | None, answers: dict[str, str | None]
+) -> Report:
     in_force, active = installer.in_force(), installer.watcher.active
     live = [install for install in active.installs if not install.rolled_back]
     return Report(
@@ -65,5 +84,6 @@ def make_report(name: str, installer: Installer, problem: str | None, answers: d
         rolled_back=[x.revision for x in active.installs if x.rolled_back and x.kind][-_LATEST:],
         in_force=in_force,
         forgotten=[x.revision for x in live if x.kind == "classes" and x.sha256 not in in_force],
+        activity=activity,
         answers=dict(list(answers.items())[-_LATEST:]),
     )

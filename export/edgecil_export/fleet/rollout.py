@@ -1,7 +1,6 @@
 """Pushing an update, perhaps in stages; taking one back; and asking how a fleet is."""
 
 import logging
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -24,6 +23,7 @@ from edgecil_export.fleet.by_broker import BrokerRoute
 from edgecil_export.fleet.by_http import HttpRoute
 from edgecil_export.fleet.repeats import earlier_push
 from edgecil_export.fleet.route import Outcome, Route
+from edgecil_export.fleet.soak import watch
 
 OnOutcome = Callable[[Outcome], None]
 
@@ -36,13 +36,15 @@ def push(
     *,
     first: int = 0,
     soak: Seconds = defaults.SOAK,
+    any_rate: bool = False,
     key: PathLike | None = None,
     on_outcome: OnOutcome | None = None,
     **reach: Any,
 ) -> list[Outcome]:
     """Sends an update, a bundle's folder or a file of taught classes. For `hosts` and `reach`, see `fleet`.
 
-    With `first`, that many devices get it, and the rest only if those stay healthy for `soak`.
+    With `first`, that many devices get it, and the rest only if those stay healthy for `soak`. Unless `any_rate`
+    is set, their events must also neither jump nor fall to nothing.
     """
     require_range("number of first devices", first, 0, 1_000_000)
     require_range("soak time", soak, 0, 86_400)
@@ -58,7 +60,7 @@ def push(
             )
         spared = {name: held for name, held in holders.items() if held != revision}
         had_it = [Outcome(name, "done", f"It has this as revision {held}.", held) for name, held in spared.items()]
-        sent = _staged(route, update, spared, first, soak, key) if first else route.send(update, None, spared)
+        sent = _staged(route, update, spared, first, soak, any_rate, key) if first else route.send(update, None, spared)
         return _collect(chain(had_it, sent), on_outcome)
 
 
@@ -126,7 +128,13 @@ def _noting_if_unchanged(outcome: Outcome, revision: int, before: Report | None)
 
 
 def _staged(
-    route: Route, update: Update, spared: Collection[str], count: int, soak: Seconds, key: PathLike | None
+    route: Route,
+    update: Update,
+    spared: Collection[str],
+    count: int,
+    soak: Seconds,
+    any_rate: bool,
+    key: PathLike | None,
 ) -> Iterator[Outcome]:
     # Without the key, the first devices could not be rolled back.
     signing.require_key(key)
@@ -138,7 +146,9 @@ def _staged(
         raise EdgecilError("No device is online and healthy, so none can go first.", "`edgecil fleet` shows why.")
     logger.info("First to %s, for %g s.", ", ".join(first), soak)
     outcomes = {outcome.device: outcome for outcome in route.send(update, first)}
-    faults = {name: x.cause for name, x in outcomes.items() if x.result != "done"} or _watch(route, first, soak)
+    faults = {name: x.cause for name, x in outcomes.items() if x.result != "done"}
+    if not faults:
+        faults |= watch(route, {name: reports[name] for name in first}, revision, soak, any_rate)
     if not faults:
         yield from outcomes.values()
         yield from (outcome for outcome in route.send(update, None, spared) if outcome.device not in first)
@@ -149,19 +159,6 @@ def _staged(
     for name in reports:
         cause = faults.get(name, f"The rollout stopped at {min(faults)}.")
         yield Outcome(name, "failed" if name in faults else "held", f"{cause}{' It was rolled back.' * (name in back)}")
-
-
-def _watch(route: Route, devices: list[str], seconds: Seconds) -> dict[str, str | None]:
-    """What went wrong on any of them in that time."""
-    deadline = time.monotonic() + seconds
-    while True:
-        reports, left = route.reports(), deadline - time.monotonic()
-        unwell = [name for name in devices if not (reports[name].online and reports[name].healthy)]
-        if unwell or left <= 0:
-            return {
-                x: f"It is not healthy after the update. {reports[x].problem or 'It went offline.'}" for x in unwell
-            }
-        time.sleep(min(left, 0.5))
 
 
 def _take_back(route: Route, revision: int, key: PathLike | None, devices: list[str] | None) -> Iterator[Outcome]:

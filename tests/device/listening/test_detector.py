@@ -10,9 +10,9 @@ from edgecil_device.listening.stream import Decision
 LABELS, WINDOW = ["cat", "dog"], 30
 
 
-def heard(sounds, threshold=0.4, hold=0.5, cooldown=2, overlapping=False, patience=None):
+def heard(sounds, threshold=0.4, hold=0.5, cooldown=2, overlapping=False, early=False):
     """`sounds` are (label, start, end, score), in steps. Gives each event with the step at which it was reported."""
-    detector, found = EventDetector(EventRules(threshold, hold, cooldown), 0.1, WINDOW, overlapping, patience), []
+    detector, found = EventDetector(EventRules(threshold, hold, cooldown), 0.1, WINDOW, overlapping, early), []
     for now in range(1, 301):
         inside = [x for x in sounds if x[1] < now and x[2] > now - WINDOW]
         scores = np.array([max((x[3] for x in inside if x[0] == label), default=0) for label in LABELS])
@@ -60,7 +60,7 @@ def test_of_two_sounds_at_once_the_better_is_reported_unless_labels_may_overlap(
 
 
 def test_a_long_sound_is_reported_once_while_it_goes_on():
-    ((event, now),) = heard([("dog", 50, 200, 0.9)], patience=2)
+    ((event, now),) = heard([("dog", 50, 200, 0.9)], early=True)
     assert event.ongoing and (event.start, now) == (pytest.approx(5), 50 + 20 + WINDOW)
 
 

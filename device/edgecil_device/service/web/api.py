@@ -125,7 +125,9 @@ class Api:
         offer = Offer.from_text(request.headers.get(OFFER_HEADER, ""))
         installer = self._model.installer
         installer.receive(offer, lambda: _read(request, offer.terms.size))
-        return make_report(self._service.name, installer, self._service.problem(), {})
+        # An update file gets passed around. Whoever has one need not learn what the device hears.
+        activity = self._service.activity.read() if offer.terms.kind == "status" else None
+        return make_report(self._service.name, installer, self._service.problem(), activity, {})
 
     def _source(self, name: str | None) -> str:
         require_choice("source", name := name or next(iter(self._service.pipelines)), self._service.pipelines)

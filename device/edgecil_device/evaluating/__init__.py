@@ -1,0 +1,1 @@
+"""How a model does on whole recordings, as `listen` hears them."""
