@@ -14,7 +14,7 @@ import edgecil
 from edgecil.cli.main import cli as commands
 from edgecil.demos import sounds
 from edgecil_device.service.config import read_config
-from support import ROOT, TRAINED, Running, cli, clip, rng, write_muffled
+from support import ROOT, TRAINED, Running, cli, clip, rng, write_muffled, write_scene
 from support.encoding import encode
 from support.parts import Served, free_port, wait_until
 
@@ -28,6 +28,7 @@ IN_ORDER = [
     "sources",
     "teaching",
     "domains",
+    "evaluating",
     "service",
     "updates",
 ]
@@ -65,6 +66,7 @@ def folder(tmp_path, shared, monkeypatch):
         sounds.write_wav(tmp_path / name, clip("alarm", seed))
     sounds.write_wav(tmp_path / "fridge.wav", clip("buzzer"))
     sounds.write_wav(tmp_path / "night.wav", sounds.scene(["chime"], rng()))
+    write_scene(tmp_path / "site" / "day.wav", ["siren", "knock"])
     encode(tmp_path / "bark.m4a", clip("knock"), "aac", 44_100)
     shutil.copy(shared / "yamnet" / "yamnet.tflite", tmp_path)
     monkeypatch.chdir(tmp_path)

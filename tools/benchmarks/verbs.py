@@ -151,14 +151,7 @@ class VerbBenchmarks:
 
     def scale(self) -> None:
         """Ten times the audio, and ten times the clips."""
-        hour = scenes.read(self._long)[: 10 * 60 * 16_000]
-        times = []
-        for hours in (1, 10):
-            with wave.open(path := str(self._folder / "hours.wav"), "wb") as file:
-                file.setparams((1, 2, 16_000, 0, "NONE", ""))
-                for _ in range(6 * hours):
-                    file.writeframes((hour * 32767).astype("<i2").tobytes())
-            times.append(self._time(f"classify {hours} h", [EDGECIL, "classify", path], None, runs=1)[0])
+        times = [self._time(f"classify {n} h", [EDGECIL, "classify", self._hours(n)], None, runs=1)[0] for n in (1, 10)]
         report("  ten times the audio", times[1] / times[0], "x", at_most=10)
         for copy in range(10):
             shutil.copytree(self._data / "fsdd", self._folder / "many" / str(copy))
@@ -170,6 +163,25 @@ class VerbBenchmarks:
         used = np.subtract(os.times(), before)
         report("  ten times the clips", times[1] / times[0], "x", at_most=10)
         report(f"  cores in use, of {os.cpu_count()}", (used[2] + used[3]) / used[4], "")
+
+    def sweeping(self) -> None:
+        """`evaluate --events` on one long recording, against one `listen` over it."""
+        for hours in (1, 10):
+            path = self._hours(hours)
+            Path(path).with_suffix(".txt").write_text(
+                "".join(f"{x}\t{x + 2}\tdog\n" for x in range(0, 3_600 * hours, 60))
+            )
+            for name, model in self._models.items():
+                options = ["-m", model(), "--state", "{new}", "--json"]
+                listening, _ = self._time(f"listen {hours} h, {name}", [EDGECIL, "listen", "-i", path, *options], None)
+                for extra, most in ((["--sweep"], 1.3), (["--false-alarms", "1"], None)):
+                    command = [EDGECIL, "evaluate", "--events", path, *extra, *options]
+                    report(
+                        "    against listen",
+                        self._time(f"  {extra[0]}", command, None)[0] / listening,
+                        "x",
+                        at_most=most,
+                    )
 
     def breadth(self) -> None:
         """Ten times the taught classes, and ten times the domains: loading the starter, and then one job."""
@@ -235,6 +247,15 @@ class VerbBenchmarks:
             np.resize(np.concatenate([scenes.read(x) for x in self._street]), 1_800 * 16_000), 16_000, 48_000
         )
         return str(sounds.write_wav(self._folder / "long.wav", np.column_stack((samples, samples)), 48_000))
+
+    def _hours(self, hours: int) -> str:
+        """Of street sounds. It overwrites the last such file."""
+        ten_minutes = (scenes.read(self._long)[: 600 * 16_000].clip(-1, 1) * 32767).astype("<i2").tobytes()
+        with wave.open(path := str(self._folder / "hours.wav"), "wb") as file:
+            file.setparams((1, 2, 16_000, 0, "NONE", ""))
+            for _ in range(6 * hours):
+                file.writeframes(ten_minutes)
+        return path
 
     def _table(self, count: int) -> str:
         groups = clips_by_label(find_clips(self._data / "urbansound8k")).values()

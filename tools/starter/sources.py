@@ -1,7 +1,6 @@
 """The starter's audio: ESC-50 with its labels, and much more without."""
 
 import csv
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,11 +9,11 @@ import numpy as np
 
 from edgecil.importing.synthetic import random_sound
 from edgecil_core.audio.augmentation import Spectrogram, require_sound
-from edgecil_core.audio.files import find_audio
 from edgecil_core.audio.front_end import FrontEnd, first_frames
 from edgecil_core.datasets.clips import Clip
 from edgecil_core.datasets.finding import find_clips
 from edgecil_core.errors import AudioError
+from tools.debian import audio_of
 
 SPEECH, MUSIC = "speech", "music"
 # Debian 12's packages.
@@ -66,10 +65,7 @@ def _public_clips(data: Path) -> Iterator[Clip]:
 
 def _debian_clips(folder: Path) -> Iterator[Clip]:
     for package in (*SPEECH_PACKAGES, *OTHER_PACKAGES.split()):
-        if not (folder / package).exists():
-            subprocess.run(["apt-get", "download", package], cwd=folder, check=True)
-            subprocess.run(["dpkg-deb", "-x", *folder.glob(f"{package}_*.deb"), folder / package], check=True)
-        for path in find_audio(folder / package):
+        for path in audio_of(package, folder):
             # Tux Paint's stamps have spoken descriptions beside their sounds.
             spoken = package in SPEECH_PACKAGES or "_desc" in path.name
             yield Clip(str(path), (SPEECH,) * spoken, str(path), domain=SPEECH if spoken else "effect")

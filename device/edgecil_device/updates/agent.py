@@ -47,6 +47,7 @@ class Agent:
         self._retry_at = 0.0
         self._woken = threading.Event()
         self._reported: tuple[object, float] = None, -math.inf
+        self._revision, self._revision_since = 0, time.monotonic()
         # As of the state's token.
         self._trusted: list[str] = []
         self._token = ""
@@ -130,11 +131,12 @@ class Agent:
         return body
 
     def _report(self) -> None:
-        activity = self._activity()
-        report = make_report(self._name, self._installer, self._problem(), activity, self._answers)
+        report = make_report(self._name, self._installer, self._problem(), self._activity(), self._answers)
         news = msgspec.structs.replace(report, last_contact=self._link.connections, activity=None)
         # Just after an update, a staged rollout may be watching the rates.
-        pause = min(max(activity.seconds / 10, 1), HEARTBEAT_SECONDS) if activity else HEARTBEAT_SECONDS
+        if report.revision != self._revision:
+            self._revision, self._revision_since = report.revision, time.monotonic()
+        pause = min(max((time.monotonic() - self._revision_since) / 10, 1), HEARTBEAT_SECONDS)
         if news != self._reported[0] or time.monotonic() > self._reported[1] + pause:
             self._link.publish(self._link.topics.report(self._name), msgspec.json.encode(report), retain=True)
             self._reported = news, time.monotonic()

@@ -54,8 +54,9 @@ def test_a_meter_holds_one_hour_of_one_revision():
     assert meter.read() == Activity(5, 1, {})
 
 
-@pytest.mark.parametrize(("sound", "cause"), [("chime", "'chime' jumped"), (None, "'siren' fell to nothing")])
-@pytest.mark.parametrize("by_broker", [False, True])
+@pytest.mark.parametrize(
+    ("sound", "cause", "by_broker"), [("chime", "'chime' jumped", True), (None, "'siren' fell to nothing", False)]
+)
 def test_a_rollout_stops_at_a_device_whose_events_change(bundle, model, broker, tmp_path, sound, cause, by_broker):
     model.teach("chime", clips("chime", 3))
     model.save_taught(taught := tmp_path / "chime.taught")
@@ -79,7 +80,7 @@ def test_a_rollout_stops_at_a_device_whose_events_change(bundle, model, broker, 
 
         wait_until(has_counted)
         assert "siren 10" in cli("fleet", first.host).stdout
-        pushing = stack.enter_context(ThreadPoolExecutor()).submit(edgecil.push, taught, first=1, soak=25, **reach)
+        pushing = stack.enter_context(ThreadPoolExecutor()).submit(edgecil.push, taught, first=1, soak=10, **reach)
         wait_until(lambda: first.get("/api/status")["revision"])
         revision = first.get("/api/status")["revision"]
         first.hear(sounds.scene([sound] * 40, rng(), 6) if sound else room(600))

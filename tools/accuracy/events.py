@@ -1,0 +1,168 @@
+"""Misses, false alarms and delay on the scenes of a busy home, beside stock YAMNet with a plain threshold.
+
+python -m tools.accuracy.events SHARED WORK
+
+SHARED holds scenes.py and data/. The scenes and the other audio are made in WORK, once.
+"""
+
+import runpy
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import edgecil
+from edgecil.cli.output import table
+from edgecil.demos.sounds import RATE
+from edgecil_core import defaults
+from edgecil_core.datasets.recordings import find_recordings
+from edgecil_core.evaluation.chance import count_interval
+from edgecil_core.evaluation.events import EventEvaluation, Heard, Tally, add_to
+from edgecil_core.types import Floats
+from tools.accuracy.scenes import read
+from tools.benchmarks import peers
+from tools.debian import audio_of
+
+CONDITIONS = ("quiet", "talk", "music", "chores")
+# False alarms an hour for a label, to which thresholds are set on the training scenes.
+BUDGET = 0.7
+YAMNETS_NAMES = {
+    "coughing": "Cough",
+    "crying_baby": "Baby cry, infant cry",
+    "dog": "Dog",
+    "door_wood_knock": "Knock",
+    "glass_breaking": "Glass",
+    "siren": "Siren",
+    "scream": "Screaming",
+    "smoke_alarm": "Smoke detector, smoke alarm",
+}
+# Debian 12's packages, each with its folder of speech or music. No model may be trained or tuned on these.
+UNMET_PACKAGES = {"fillets-ng-data-nl": "nl", "supertux-data": "music", "warzone2100-music": "music"}
+_PATCH, _PATCH_HOP = 15_600, 7_680
+# Takes `data` and `background`, as `evaluate_events` does.
+Judge = Callable[..., EventEvaluation]
+
+
+class Stock:
+    """Google's file every 0.48 s. Patches over the threshold are one event while no cool-down lies between them."""
+
+    def __init__(self, data: Path, tags: Collection[str]) -> None:
+        self._decide = peers.stock_yamnet(data)
+        self._columns = [list(tags).index(name) for name in YAMNETS_NAMES.values()]
+        self._scores = cache(self._scores_of)
+
+    def judge(self, threshold: float, data: Any = (), background: Any = ()) -> EventEvaluation:
+        tallies, hours = {label: Tally() for label in YAMNETS_NAMES}, 0.0
+        for recording in (found := find_recordings(data, background).found):
+            scores = self._scores(recording.path)
+            add_to(tallies, recording.path, self._events(scores, threshold), recording.sounds)
+            hours += len(scores) * _PATCH_HOP / RATE / 3_600
+        results = [tally.result(label, threshold, hours, known=True) for label, tally in tallies.items()]
+        return EventEvaluation(hours, len(found), results, [])
+
+    def threshold_for(self, busy: Path) -> float:
+        """The lowest at which the mean label keeps the budget."""
+        for threshold in (number / 100 for number in range(100, 1, -1)):
+            if np.mean([x.false_alarms_per_hour for x in self.judge(threshold - 0.01, (), busy).labels]) > BUDGET:
+                break
+        return threshold
+
+    def _scores_of(self, path: str) -> Floats:
+        samples = read(path)
+        starts = range(0, len(samples) - _PATCH, _PATCH_HOP)
+        return np.array([self._decide(samples[start : start + _PATCH])[self._columns] for start in starts])
+
+    def _events(self, scores: Floats, threshold: float) -> Iterator[Heard]:
+        for label, column in zip(YAMNETS_NAMES, scores.T, strict=True):
+            starts = np.flatnonzero(column >= threshold) * _PATCH_HOP / RATE
+            for run in np.split(starts, np.flatnonzero(np.diff(starts) > _PATCH / RATE + defaults.COOLDOWN) + 1):
+                if len(run):
+                    yield Heard(label, run[0], run[-1] + _PATCH / RATE, run[0] + _PATCH / RATE, threshold)
+
+
+def prepare(shared: Path, work: Path) -> None:
+    maker = runpy.run_path(str(shared / "scenes.py"))
+    for part in ("train", "test"):
+        if not (work / part / "taught-chores.txt").exists():
+            maker["main"](shared / "data" / "home" / part, work / part)
+    for package, folder in UNMET_PACKAGES.items():
+        if not (path := work / "unmet" / f"{package}.wav").exists():
+            recordings = list(_with_sound([x for x in audio_of(package, work) if folder in x.parts]))
+            maker["write"](path, maker["busy"]([recordings], np.random.default_rng(0)))
+    if not (work / "yamnet").exists():
+        run = edgecil.import_model("yamnet", shared / "data" / "yamnet" / "yamnet.tflite", work / "yamnet-run")
+        edgecil.export(run, work / "yamnet", data=work / "train" / "lessons")
+
+
+def _with_sound(paths: list[Path]) -> Iterator[Floats]:
+    for path in paths:
+        with suppress(edgecil.AudioError):
+            if (samples := read(path)).any():
+                yield samples
+
+
+def rows(name: str, judge: Judge, kind: str, labels: Collection[str], work: Path) -> Iterator[list[str]]:
+    """One for all the labels, and then one for each. A rate is that of the mean label."""
+    scenes = [judge(work / "test" / f"{kind}-{condition}.wav") for condition in CONDITIONS]
+    backgrounds = [judge(background=path) for path in (work / "test" / "busy.wav", work / "unmet")]
+    for title, group in [(name, labels), *((f"  {label}", [label]) for label in labels)]:
+        row = [title]
+        for results in ([scene[label] for label in group] for scene in scenes):
+            row.append(f"{100 * sum(x.found for x in results) / sum(x.found + x.missed for x in results):.0f}")
+        for result in backgrounds:
+            count, hours = sum(result[label].false_alarms for label in group), result.hours * len(group)
+            row.append("{:.2f} ({:.2f} to {:.2f})".format(*np.divide([count, *count_interval(count)], hours)))
+        delays = [delay for scene in scenes for x in group if (delay := scene[x].median_delay) is not None]
+        yield [*row, f"{median(delays):.1f} s" if delays else "-"]
+    print(f"{name}: {backgrounds[0].hours:.2f} busy hours, and {backgrounds[1].hours:.2f} unmet", file=sys.stderr)
+
+
+def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge, str, Collection[str]]]:
+    """By name, each with the kind of scene and the labels to judge it on."""
+    train, lessons = work / "train", sorted((work / "test" / "lessons").iterdir())
+    known = [label for label in YAMNETS_NAMES if label in edgecil.load(state=scratch / "none").labels]
+    starter = partial(edgecil.evaluate_events, None, state=scratch / "none")
+    tuned = starter(train / "known-quiet.wav", background=train / "busy.wav", false_alarms=BUDGET)
+    imported = edgecil.load(work / "yamnet", scratch / "renamed")
+    stock = Stock(shared / "data", imported.source.tags)
+    for label, name in YAMNETS_NAMES.items():
+        imported.rename(name, label)
+    plain = stock.threshold_for(train / "busy.wav")
+    found: dict[str, tuple[Judge, str, Collection[str]]] = {
+        "starter": (starter, "known", known),
+        f"starter, --false-alarms {BUDGET}": (partial(starter, threshold=tuned.thresholds), "known", known),
+        "imported YAMNet": (
+            partial(edgecil.evaluate_events, work / "yamnet", state=scratch / "renamed"),
+            "known",
+            known,
+        ),
+        f"stock YAMNet at {plain}": (partial(stock.judge, plain), "known", known),
+        f"stock YAMNet at {plain}, all eight": (partial(stock.judge, plain), "known", YAMNETS_NAMES),
+    }
+    for name, model in (("starter", None), ("YAMNet", work / "yamnet")):
+        device = edgecil.load(model, scratch / name)
+        for folder in lessons:
+            device.teach(folder.name, folder)
+        judge = partial(edgecil.evaluate_events, model, state=scratch / name)
+        found[f"taught on {name}"] = judge, "taught", [folder.name for folder in lessons]
+    return found
+
+
+def main(shared: Path, work: Path) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    prepare(shared, work)
+    lines = [["percent found", *CONDITIONS, "false alarms an hour: busy", "unmet", "delay"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (judge, kind, labels) in judges(shared, work, Path(scratch)).items():
+            lines += rows(name, judge, kind, labels, work)
+    print(table(lines))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
