@@ -15,12 +15,12 @@ from edgecil.cli.meter import Meter
 from edgecil.cli.output import percent, report, show
 from edgecil_core import defaults
 from edgecil_core.errors import AudioError
-from edgecil_device.event import LISTEN_FIELDS, Event
 
 if TYPE_CHECKING:
     from edgecil_core.heads.settings import LabelRule
     from edgecil_device.classifying import Classification
     from edgecil_device.diagnostics.inspection import Summary, UpdateSummary
+    from edgecil_device.event import Event
 
 
 @command()
@@ -61,6 +61,8 @@ def _in_domain(domain: str) -> str:
 @options.listening
 def listen(csv: str | None, audacity: str | None, as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
+    from edgecil_device.event import LISTEN_FIELDS
+
     stop_on_signals()
     meter = Meter()
     try:
@@ -81,7 +83,7 @@ def stop_on_signals() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-def describe_event(event: Event) -> str:
+def describe_event(event: "Event") -> str:
     number = "" if event.id is None else f"  (event {event.id})"
     return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
 

@@ -154,3 +154,8 @@ def test_no_command_writes_over_a_file_of_another_kind(model, bundle, state, ada
         model.save_taught(tmp_path / "chime.taught")
         for kind in ("png", "svg", "pdf"):
             edgecil.draw_confusion(model.evaluate(data), tmp_path / f"confusion.{kind}")
+
+
+def test_numpy_loads_only_after_the_command_has_limited_its_threads():
+    code = "import sys, edgecil.cli.main; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

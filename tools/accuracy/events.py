@@ -5,6 +5,7 @@ python -m tools.accuracy.events SHARED WORK
 SHARED holds scenes.py and data/. The scenes and the other audio are made in WORK, once.
 """
 
+import os
 import runpy
 import sys
 import tempfile
@@ -14,6 +15,8 @@ from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 
@@ -32,12 +35,13 @@ from tools.debian import audio_of
 CONDITIONS = ("quiet", "talk", "music", "chores")
 # False alarms an hour for a label, to which thresholds are set on the training scenes.
 BUDGET = 0.7
+# Where several would do, the one that finds most on the training scenes.
 YAMNETS_NAMES = {
     "coughing": "Cough",
     "crying_baby": "Baby cry, infant cry",
-    "dog": "Dog",
+    "dog": "Bark",
     "door_wood_knock": "Knock",
-    "glass_breaking": "Glass",
+    "glass_breaking": "Shatter",
     "siren": "Siren",
     "scream": "Screaming",
     "smoke_alarm": "Smoke detector, smoke alarm",
@@ -57,33 +61,36 @@ class Stock:
         self._columns = [list(tags).index(name) for name in YAMNETS_NAMES.values()]
         self._scores = cache(self._scores_of)
 
-    def judge(self, threshold: float, data: Any = (), background: Any = ()) -> EventEvaluation:
+    def judge(self, thresholds: Mapping[str, float], data: Any = (), background: Any = ()) -> EventEvaluation:
         tallies, hours = {label: Tally() for label in YAMNETS_NAMES}, 0.0
         for recording in (found := find_recordings(data, background).found):
             scores = self._scores(recording.path)
-            add_to(tallies, recording.path, self._events(scores, threshold), recording.sounds)
+            add_to(tallies, recording.path, self._events(scores, thresholds), recording.sounds)
             hours += len(scores) * _PATCH_HOP / RATE / 3_600
-        results = [tally.result(label, threshold, hours, known=True) for label, tally in tallies.items()]
+        results = [tally.result(label, thresholds[label], hours, known=True) for label, tally in tallies.items()]
         return EventEvaluation(hours, len(found), results, [])
 
-    def threshold_for(self, busy: Path) -> float:
-        """The lowest at which the mean label keeps the budget."""
-        for threshold in (number / 100 for number in range(100, 1, -1)):
-            if np.mean([x.false_alarms_per_hour for x in self.judge(threshold - 0.01, (), busy).labels]) > BUDGET:
-                break
-        return threshold
+    def thresholds_for(self, busy: Path) -> dict[str, float]:
+        """For each label, the last that keeps the budget on the way down to 0.05."""
+        thresholds = dict.fromkeys(YAMNETS_NAMES, 1.0)
+        falling = set(thresholds)
+        for threshold in (number / 100 for number in range(99, 4, -1)):
+            results = self.judge(dict.fromkeys(thresholds, threshold), background=busy).labels
+            falling &= {x.label for x in results if x.false_alarms_per_hour <= BUDGET}
+            thresholds |= dict.fromkeys(falling, threshold)
+        return thresholds
 
     def _scores_of(self, path: str) -> Floats:
         samples = read(path)
         starts = range(0, len(samples) - _PATCH, _PATCH_HOP)
         return np.array([self._decide(samples[start : start + _PATCH])[self._columns] for start in starts])
 
-    def _events(self, scores: Floats, threshold: float) -> Iterator[Heard]:
+    def _events(self, scores: Floats, thresholds: Mapping[str, float]) -> Iterator[Heard]:
         for label, column in zip(YAMNETS_NAMES, scores.T, strict=True):
-            starts = np.flatnonzero(column >= threshold) * _PATCH_HOP / RATE
+            starts = np.flatnonzero(column >= thresholds[label]) * _PATCH_HOP / RATE
             for run in np.split(starts, np.flatnonzero(np.diff(starts) > _PATCH / RATE + defaults.COOLDOWN) + 1):
                 if len(run):
-                    yield Heard(label, run[0], run[-1] + _PATCH / RATE, run[0] + _PATCH / RATE, threshold)
+                    yield Heard(label, run[0], run[-1] + _PATCH / RATE, run[0] + _PATCH / RATE, thresholds[label])
 
 
 def prepare(shared: Path, work: Path) -> None:
@@ -127,24 +134,19 @@ def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge,
     """By name, each with the kind of scene and the labels to judge it on."""
     train, lessons = work / "train", sorted((work / "test" / "lessons").iterdir())
     known = [label for label in YAMNETS_NAMES if label in edgecil.load(state=scratch / "none").labels]
-    starter = partial(edgecil.evaluate_events, None, state=scratch / "none")
-    tuned = starter(train / "known-quiet.wav", background=train / "busy.wav", false_alarms=BUDGET)
     imported = edgecil.load(work / "yamnet", scratch / "renamed")
     stock = Stock(shared / "data", imported.source.tags)
     for label, name in YAMNETS_NAMES.items():
         imported.rename(name, label)
-    plain = stock.threshold_for(train / "busy.wav")
-    found: dict[str, tuple[Judge, str, Collection[str]]] = {
-        "starter": (starter, "known", known),
-        f"starter, --false-alarms {BUDGET}": (partial(starter, threshold=tuned.thresholds), "known", known),
-        "imported YAMNet": (
-            partial(edgecil.evaluate_events, work / "yamnet", state=scratch / "renamed"),
-            "known",
-            known,
-        ),
-        f"stock YAMNet at {plain}": (partial(stock.judge, plain), "known", known),
-        f"stock YAMNet at {plain}, all eight": (partial(stock.judge, plain), "known", YAMNETS_NAMES),
-    }
+    found: dict[str, tuple[Judge, str, Collection[str]]] = {}
+    for name, model, state in (("starter", None, "none"), ("imported YAMNet", work / "yamnet", "renamed")):
+        judge = partial(edgecil.evaluate_events, model, state=scratch / state)
+        tuned = judge(train / "known-quiet.wav", background=train / "busy.wav", false_alarms=BUDGET)
+        found[name] = judge, "known", known
+        found[f"{name}, tuned"] = partial(judge, threshold={x: tuned.thresholds[x] for x in known}), "known", known
+    judge = partial(stock.judge, stock.thresholds_for(train / "busy.wav"))
+    found["stock YAMNet, tuned"] = judge, "known", known
+    found["stock YAMNet, tuned, all eight"] = judge, "known", YAMNETS_NAMES
     for name, model in (("starter", None), ("YAMNet", work / "yamnet")):
         device = edgecil.load(model, scratch / name)
         for folder in lessons:

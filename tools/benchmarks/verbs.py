@@ -166,22 +166,19 @@ class VerbBenchmarks:
 
     def sweeping(self) -> None:
         """`evaluate --events` on one long recording, against one `listen` over it."""
-        for hours in (1, 10):
-            path = self._hours(hours)
-            Path(path).with_suffix(".txt").write_text(
-                "".join(f"{x}\t{x + 2}\tdog\n" for x in range(0, 3_600 * hours, 60))
-            )
-            for name, model in self._models.items():
-                options = ["-m", model(), "--state", "{new}", "--json"]
-                listening, _ = self._time(f"listen {hours} h, {name}", [EDGECIL, "listen", "-i", path, *options], None)
+        for hours, names in ((1, list(self._models)), (10, ["starter"])):
+            rows = (f"{start}\t{start + 2}\tdog\n" for start in range(0, 3_600 * hours, 60))
+            Path(path := self._hours(hours)).with_suffix(".txt").write_text("".join(rows))
+            for name in names:
+                options = ["-m", self._models[name](), "--state", "{new}", "--json"]
+                listening, _ = self._time(
+                    f"listen {hours} h, {name}", [EDGECIL, "listen", "-i", path, *options], None, runs=1
+                )
                 for extra, most in ((["--sweep"], 1.3), (["--false-alarms", "1"], None)):
-                    command = [EDGECIL, "evaluate", "--events", path, *extra, *options]
-                    report(
-                        "    against listen",
-                        self._time(f"  {extra[0]}", command, None)[0] / listening,
-                        "x",
-                        at_most=most,
+                    taken, _ = self._time(
+                        f"  {extra[0]}", [EDGECIL, "evaluate", "--events", path, *extra, *options], None, runs=1
                     )
+                    report("    against listen", taken / listening, "x", at_most=most)
 
     def breadth(self) -> None:
         """Ten times the taught classes, and ten times the domains: loading the starter, and then one job."""

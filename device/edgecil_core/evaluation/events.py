@@ -8,15 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from edgecil_core.datasets.recordings import Sound
 from edgecil_core.evaluation.chance import count_interval
-from edgecil_core.types import Seconds, Truth
+from edgecil_core.types import Integers, Seconds, Truth
 
 # An event counts for a sound if they are no further apart than this.
 REACH_MS = 1_000
-Integers = NDArray[np.int64]
 # All labels lie along one axis of time, this far apart.
 _LANE_MS = 10**12
 

@@ -42,7 +42,7 @@ def open_candidates(
     only: Collection[str] = (),
 ) -> list[ActiveModel]:
     """The keywords are those of `load`. It is enough that one of the models has the domain, or a label."""
-    label_filter, store = LabelFilter.of(only), Store(state)
+    label_filter, store = LabelFilter.of(only), Store(state, may_mend=False)
     models = [_open(candidate, engine, threads, label_filter, store) for candidate in candidates]
     require_labels(label_filter.labels if label_filter else (), {x for y in models for x in y.knowledge.labels})
     domains = [[*model.domains.by_name, AUTO, ENTROPY] for model in models]

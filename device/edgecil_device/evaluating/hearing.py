@@ -9,9 +9,9 @@ import numpy as np
 
 from edgecil_core.audio.files import long_file
 from edgecil_core.datasets.recordings import Recording, Sound
-from edgecil_core.evaluation.events import Heard, Integers, Spans
+from edgecil_core.evaluation.events import Heard, Spans
 from edgecil_core.progress import track_seconds
-from edgecil_core.types import Floats, Seconds
+from edgecil_core.types import Floats, Integers, Seconds
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.evaluating import spool
 from edgecil_device.evaluating.sweep import Shape, Sweep

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgecil_core.evaluation.events import Integers, Spans, match
-from edgecil_core.types import Floats, Seconds
+from edgecil_core.evaluation.events import Spans, match
+from edgecil_core.types import Floats, Integers, Seconds
 from edgecil_device.listening.detector import Vote
 from edgecil_device.listening.rules import EventRules
 

@@ -53,13 +53,13 @@ class Repair:
             self._mend_backup()
 
     def read_into_memory(self) -> Records:
-        """For a disk that cannot be written, as when it went read-only after a kill."""
+        """For a disk that cannot be written, as when it went read-only after a kill, or that must not be."""
         with giving_up_on_damage(), salvaged(self.folder.main, self.folder.backup) as salvage:
             data = {entry: bytes(salvage.records.data(entry)) for entry in salvage.records.entries}
             if salvage.was_damaged:
                 self._tell(
                     self.folder.main,
-                    f"The state at {self.folder.main} needs mending, and cannot be written. {salvage.account}",
+                    f"The state at {self.folder.main} needs mending, and was not written. {salvage.account}",
                 )
         return Records(data, lambda entry: iter([data[entry]]))
 

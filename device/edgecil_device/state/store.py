@@ -23,9 +23,10 @@ logger = logging.getLogger("edgecil")
 
 
 class Store:
-    """A job may run twice, where the first run meets damage."""
+    """A job may run twice, where the first run meets damage. Without `may_mend`, reading never changes a file."""
 
-    def __init__(self, folder: PathLike | None) -> None:
+    def __init__(self, folder: PathLike | None, may_mend: bool = True) -> None:
+        self._may_mend = may_mend
         self.folder = StateFolder(folder)
         self.events = EventStore(self.folder)
         self._repair = Repair(self.folder, self.events)
@@ -66,7 +67,7 @@ class Store:
     def check(self, thoroughly: bool = False) -> None:
         """Brings the backup up to date, and mends what it finds. It leaves a state alone that is being written."""
         with suppress(StateError, OSError), giving_up_on_damage():
-            if not self.folder.main.exists():
+            if not (self._may_mend and self.folder.main.exists()):
                 return
             thoroughly = thoroughly or self.folder.main.stat().st_size <= QUICKLY_VERIFIED_BYTES
             with suppress(Damaged, StateError):
@@ -108,7 +109,7 @@ class Store:
             except (Damaged, StateError) as error:
                 if isinstance(error, Locked) or not (main.is_file() and os.access(main, os.R_OK)):
                     raise
-                if is_first_try:
+                if is_first_try and self._may_mend:
                     with suppress(StateError, Damaged), self.folder.locked():
                         self._repair.mend(thoroughly=True)
         stamp = self.stamp()
@@ -128,6 +129,6 @@ class Store:
 
     def _clear_leftovers(self) -> None:
         with suppress(StateError):
-            if self.folder.leftovers():
+            if self._may_mend and self.folder.leftovers():
                 with self.folder.locked():
                     remove_files(*([] if self.folder.main.exists() else self.folder.leftovers()))

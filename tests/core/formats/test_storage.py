@@ -102,3 +102,15 @@ def test_a_bundle_keeps_its_own_heads_settings_and_an_unknown_kind_asks_for_an_u
     assert edgecil.load(saved_with(known_score=1.0)).classify(clip("siren")).label is None
     with pytest.raises(EdgecilError, match=r"'forest'.*Upgrade"):
         edgecil.load(saved_with(kind="forest"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_state_is_evaluated_as_it_is_and_survives_a_lost_header(version, tmp_path):
+    with tarfile.open(ROOT / "tests" / "stored" / f"format-{version}.tar.xz") as tar:
+        tar.extractall(tmp_path, filter="data")
+    bundle, state = tmp_path / "bundle", tmp_path / "state"
+    before = {path: path.read_bytes() for path in state.iterdir()}
+    labels = [x.label for x in edgecil.evaluate_events(bundle, background=tmp_path / "sounds", state=state).labels]
+    assert "bell" in labels and {path: path.read_bytes() for path in state.iterdir()} == before
+    (state / "state.sqlite").write_bytes(bytes(16) + before[state / "state.sqlite"][16:])
+    assert edgecil.load(bundle, state).labels == labels
