@@ -96,7 +96,7 @@ def _budget(result: "EventEvaluation", of_model: str, given: Mapping[str, float]
             if math.isinf(result.hours_needed)
             else f"It takes {duration(3_600 * result.hours_needed)} to"
         )
-        lines.append(f"There is too little audio to tell. {needed} show so low a rate.")
+        lines.append(f"There is too little audio to tell. {needed} show so low a rate, so no threshold was lowered.")
     return "\n".join(lines)
 
 

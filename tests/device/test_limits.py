@@ -47,7 +47,6 @@ def capped(stored, state, tmp_path):
     def capped(*arguments, code=0):
         command = [sys.executable, "-c", CAPPED, *map(str, arguments), "-m", tmp_path / "model", "--state", state]
         result = subprocess.run(command, capture_output=True, text=True)
-        print(arguments[0], round(megabytes(result.stderr)), "MB")
         assert result.returncode == code and megabytes(result.stderr) < MOST_MEGABYTES, result.stderr
         return result.stdout + result.stderr
 
@@ -78,7 +77,6 @@ def served_peak(tmp_path, state, pushed=None):
         device.hear(sounds.scene(["siren"], rng(), 9))
         wait_until(lambda: device.get("/health")["sources"]["pipe"]["decisions"] > 20)
         peak = megabytes(Path(f"/proc/{device.process.pid}/status").read_text())
-    print("serve", round(peak), "MB")
     return peak
 
 

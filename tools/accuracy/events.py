@@ -136,6 +136,7 @@ def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge,
     known = [label for label in YAMNETS_NAMES if label in edgecil.load(state=scratch / "none").labels]
     imported = edgecil.load(work / "yamnet", scratch / "renamed")
     stock = Stock(shared / "data", imported.source.tags)
+    imported.forget("Dog")  # Its name is needed.
     for label, name in YAMNETS_NAMES.items():
         imported.rename(name, label)
     found: dict[str, tuple[Judge, str, Collection[str]]] = {}

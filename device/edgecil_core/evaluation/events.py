@@ -68,8 +68,7 @@ class EventEvaluation(msgspec.Struct, frozen=True):
 
     @property
     def hours_needed(self) -> float:
-        """With less audio, not even a count of no false alarms shows that the budget is kept."""
-        return count_interval(0)[1] / self.budget if self.budget else math.inf
+        return hours_needed(self.budget or 0)
 
 
 class Heard(NamedTuple):
@@ -91,6 +90,11 @@ class Spans(NamedTuple):
     def of(cls, items: Iterable[Sound | Heard], numbers: Mapping[str, int]) -> "Spans":
         rows = [(numbers[x.label], round(x.start * 1_000), round(min(x.end, 1e8) * 1_000)) for x in items]
         return cls(*np.array(rows, np.int64).reshape(-1, 3).T)
+
+
+def hours_needed(budget: float) -> float:
+    """With less audio, not even a count of no false alarms shows that the budget is kept."""
+    return count_interval(0)[1] / budget if budget else math.inf
 
 
 def match(events: Spans, sounds: Spans) -> tuple[Integers, Truth]:

@@ -45,7 +45,7 @@ def evaluate_recordings(ear: Ear, recordings: Recordings, budget: float | None, 
             scores.add(job, hearing)
         results = scores.results()
         if budget is not None:
-            kept = within_budget(results, budget, partial(scores.with_thresholds, progress=progress))
+            kept = within_budget(results, budget, scores.hours, partial(scores.with_thresholds, progress=progress))
             results = [msgspec.structs.replace(x, within_budget=kept.get(x.label)) for x in results]
     return EventEvaluation(scores.hours, len(scores.heard), results, recordings.skipped + scores.skipped, budget)
 

@@ -176,7 +176,9 @@ def test_on_real_sounds_the_counts_and_those_for_a_budget_are_listens(street):
         expected = tuple(+Counter({x["label"]: x[name] for x in results}) for name in ("found", "false_alarms"))
         assert counted_from_listen(street, "--cooldown", 1, *options) == expected and expected[0]["dog"] > 3
     assert max(x["false_alarms"] for x in lines) > 5 and max(x["false_alarms"] for x in kept) <= 1
-    assert "too little audio" in printed
+    assert "too little audio" in printed and min(in_toml.values()) > 0.4
+    loose = edgecil.evaluate_events(None, street, false_alarms=60)
+    assert loose.thresholds["siren"] < 0.4 and loose["siren"].within_budget.found > loose["siren"].found
 
 
 @pytest.mark.parametrize("which", [None, "bundle", "two_domains", "yamnet_bundle"])
