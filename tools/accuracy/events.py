@@ -1,6 +1,6 @@
 """Misses, false alarms and delay on the scenes of a busy home, beside stock YAMNet with a plain threshold.
 
-python -m tools.accuracy.events SHARED WORK
+python -m tools.accuracy.events SHARED WORK [ROW...]
 
 SHARED holds scenes.py and data/. The scenes and the other audio are made in WORK, once.
 """
@@ -9,9 +9,10 @@ import os
 import runpy
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -26,7 +27,7 @@ from edgecil.demos.sounds import RATE
 from edgecil_core import defaults
 from edgecil_core.datasets.recordings import find_recordings
 from edgecil_core.evaluation.chance import count_interval
-from edgecil_core.evaluation.events import EventEvaluation, Heard, Tally, add_to
+from edgecil_core.evaluation.events import Counts, EventEvaluation, Heard, Tally, add_to
 from edgecil_core.types import Floats
 from tools.accuracy.scenes import read
 from tools.benchmarks import peers
@@ -70,15 +71,9 @@ class Stock:
         results = [tally.result(label, thresholds[label], hours, known=True) for label, tally in tallies.items()]
         return EventEvaluation(hours, len(found), results, [])
 
-    def thresholds_for(self, busy: Path) -> dict[str, float]:
-        """For each label, the last that keeps the budget on the way down to 0.05."""
-        thresholds = dict.fromkeys(YAMNETS_NAMES, 1.0)
-        falling = set(thresholds)
-        for threshold in (number / 100 for number in range(99, 4, -1)):
-            results = self.judge(dict.fromkeys(thresholds, threshold), background=busy).labels
-            falling &= {x.label for x in results if x.false_alarms_per_hour <= BUDGET}
-            thresholds |= dict.fromkeys(falling, threshold)
-        return thresholds
+    def sweep(self, busy: Path) -> dict[str, list[Counts]]:
+        results = [self.judge(dict.fromkeys(YAMNETS_NAMES, number / 100), background=busy) for number in range(5, 101)]
+        return {label: [result[label] for result in results] for label in YAMNETS_NAMES}
 
     def _scores_of(self, path: str) -> Floats:
         samples = read(path)
@@ -91,6 +86,15 @@ class Stock:
             for run in np.split(starts, np.flatnonzero(np.diff(starts) > _PATCH / RATE + defaults.COOLDOWN) + 1):
                 if len(run):
                     yield Heard(label, run[0], run[-1] + _PATCH / RATE, run[0] + _PATCH / RATE, thresholds[label])
+
+
+def tuned(sweeps: Mapping[str, Sequence[Counts]]) -> dict[str, float]:
+    """For each label, the last threshold that keeps the budget on the way down."""
+    thresholds = {}
+    for label, sweep in sweeps.items():
+        kept = list(takewhile(lambda point: point.false_alarms_per_hour <= BUDGET, reversed(sweep)))
+        thresholds[label] = (kept[-1].threshold if kept else None) or 1
+    return thresholds
 
 
 def prepare(shared: Path, work: Path) -> None:
@@ -142,10 +146,10 @@ def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge,
     found: dict[str, tuple[Judge, str, Collection[str]]] = {}
     for name, model, state in (("starter", None, "none"), ("imported YAMNet", work / "yamnet", "renamed")):
         judge = partial(edgecil.evaluate_events, model, state=scratch / state)
-        tuned = judge(train / "known-quiet.wav", background=train / "busy.wav", false_alarms=BUDGET)
+        swept = judge(background=train / "busy.wav", sweep=True)
         found[name] = judge, "known", known
-        found[f"{name}, tuned"] = partial(judge, threshold={x: tuned.thresholds[x] for x in known}), "known", known
-    judge = partial(stock.judge, stock.thresholds_for(train / "busy.wav"))
+        found[f"{name}, tuned"] = partial(judge, threshold=tuned({x: swept[x].sweep for x in known})), "known", known
+    judge = partial(stock.judge, tuned(stock.sweep(train / "busy.wav")))
     found["stock YAMNet, tuned"] = judge, "known", known
     found["stock YAMNet, tuned, all eight"] = judge, "known", YAMNETS_NAMES
     for name, model in (("starter", None), ("YAMNet", work / "yamnet")):
@@ -157,15 +161,16 @@ def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge,
     return found
 
 
-def main(shared: Path, work: Path) -> None:
+def main(shared: Path, work: Path, wanted: Collection[str]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     prepare(shared, work)
     lines = [["percent found", *CONDITIONS, "false alarms an hour: busy", "unmet", "delay"]]
     with tempfile.TemporaryDirectory() as scratch:
         for name, (judge, kind, labels) in judges(shared, work, Path(scratch)).items():
-            lines += rows(name, judge, kind, labels, work)
+            if name in wanted or not wanted:
+                lines += rows(name, judge, kind, labels, work)
     print(table(lines))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
