@@ -59,8 +59,8 @@ def test_it_equals_panns_inference_on_the_same_weights(rate, tmp_path, monkeypat
         taught = []
         for taught_model in (edgecil.load(run, tmp_path / "float"), model):
             taught_model.teach("chime", clips("chime", 3))
-            taught.append([taught_model.classify(clip(name)).scores["chime"] for name in ("chime", "knock")])
-        # Random weights barely tell sounds apart.
+            taught.append([taught_model.classify(clip(name)).scores["chime"] for name in ("chime", "siren")])
+        # Random weights tell few sounds apart. The siren is one, as shown above.
         assert taught[0][0] > taught[0][1] + 0.05 and taught[1] == pytest.approx(taught[0], abs=0.04)
         assert np.isfinite(model.stream().push(clip("chime"))[-1].scores).all()
 
