@@ -6,9 +6,13 @@ from pathlib import Path
 from edgecil_core.audio.files import find_audio
 
 
-def audio_of(package: str, folder: Path) -> list[Path]:
+def unpacked(package: str, folder: Path) -> Path:
     """It is unpacked in `folder`, once, and not installed."""
     if not (folder / package).exists():
         subprocess.run(["apt-get", "download", package], cwd=folder, check=True)
         subprocess.run(["dpkg-deb", "-x", *folder.glob(f"{package}_*.deb"), folder / package], check=True)
-    return find_audio(folder / package)
+    return folder / package
+
+
+def audio_of(package: str, folder: Path) -> list[Path]:
+    return find_audio(unpacked(package, folder))

@@ -3,7 +3,7 @@
 # Listening. Times are in seconds.
 HOP = 0.1
 THRESHOLD = 0.4
-HOLD = 0.5
+HOLD = 0.0
 COOLDOWN = 2.0
 PCM_RATE = 16_000
 PCM_CHANNELS = 1

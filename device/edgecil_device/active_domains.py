@@ -78,7 +78,7 @@ class ActiveDomains:
         built_in = target.table()
         lessons: list[ClassExamples] = []
         shifts: dict[int, Floats] = {}
-        for examples in knowledge.examples:
+        for examples in (x for x in knowledge.examples if not x.corrected_label):
             embeddings, shift = self.carry(examples, target)
             for own in embeddings.reshape(examples.prototypes, -1, embeddings.shape[1]):
                 if shift is not None:
@@ -92,6 +92,15 @@ class ActiveDomains:
         involved = {target.info.embedding_id, *(examples.embedding_id for examples in knowledge.examples)}
         credit = max(float(x.room.credit[0]) for x in self.by_name.values() if x.info.embedding_id in involved)
         return table.with_prototypes_of(table, list(shifts), np.array(list(shifts.values())), credit)
+
+    def corrected(self, name: str, knowledge: Knowledge) -> dict[str, Floats]:
+        """Each label's false alarms, as they would be heard in that domain."""
+        found: dict[str, list[Floats]] = {}
+        for examples in knowledge.examples:
+            if label := examples.corrected_label:
+                embeddings, shift = self.carry(examples, self.by_name[name])
+                found.setdefault(label, []).extend([embeddings] if shift is None else [embeddings, embeddings + shift])
+        return {label: np.concatenate(parts) for label, parts in found.items()}
 
     def prototype_count(self, knowledge: Knowledge) -> int:
         """In all tables together, at most."""

@@ -1,6 +1,6 @@
 """The model in force: a backbone, its domains and what was taught, at one moment of the state. It never changes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from edgecil_core.arrays import digest
+from edgecil_core.detectors.learning import Fits
 from edgecil_core.domains.domain import AUTO
 from edgecil_core.formats import starter
 from edgecil_core.formats.bundle import Bundle
@@ -15,6 +16,7 @@ from edgecil_core.formats.run import Run
 from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.heads.scoring import Scorer
 from edgecil_core.labels import clean_label, respelled
+from edgecil_device.active_detectors import ActiveDetectors, DetectorScorer
 from edgecil_device.active_domains import ActiveDomains
 from edgecil_device.engines.backbone import Backbone
 from edgecil_device.state.history import Knowledge, Teach
@@ -22,6 +24,7 @@ from edgecil_device.state.records import (
     BUNDLE,
     CHANGE,
     DOMAIN,
+    FITS,
     HAS_LOST,
     INSTALLS,
     PAGE_SETTINGS,
@@ -74,6 +77,7 @@ class ActiveModel:
     backbone: Backbone
     domains: ActiveDomains
     knowledge: Knowledge
+    detectors: ActiveDetectors
     # The records of the pushed bundle, if there is one, and of the changes.
     bundle_entry: Entry | None
     change_entries: list[Entry]
@@ -87,6 +91,7 @@ class ActiveModel:
     page_settings: dict[str, PageSettings]
     # Solved when first needed, or all at once by `complete`.
     _scorers: dict[str, Scorer] = field(default_factory=dict)
+    _detector_scorers: dict[str, DetectorScorer | None] = field(default_factory=dict)
 
     @classmethod
     def read(cls, choice: ModelChoice, records: Records, earlier: "ActiveModel | None") -> "ActiveModel":
@@ -110,6 +115,8 @@ class ActiveModel:
             new = changes
         if new:
             knowledge = knowledge.after(records.value(CHANGE, entry) for entry in new)
+        same = earlier if earlier and earlier.knowledge is knowledge else None
+        fits = Fits() if same else records.latest(FITS, owners) or Fits()
         selected = records.latest(DOMAIN, owners)
         return cls(
             choice=choice,
@@ -117,6 +124,7 @@ class ActiveModel:
             backbone=backbone,
             domains=domains,
             knowledge=knowledge,
+            detectors=same.detectors if same else ActiveDetectors(knowledge, domains.by_name.values(), fits),
             bundle_entry=bundle_entry,
             change_entries=changes,
             has_foreign_lessons=knowledge.has_unusable or (not changes and bool(records.find(CHANGE, None))),
@@ -124,7 +132,8 @@ class ActiveModel:
             selected_domain=selected if selected in domains.by_name else AUTO,
             installs=records.latest(INSTALLS) or [],
             page_settings={x.owner: records.value(PAGE_SETTINGS, x) for x in records.find(PAGE_SETTINGS, None)},
-            _scorers=earlier._scorers if earlier and earlier.knowledge is knowledge else {},
+            _scorers=same._scorers if same else {},
+            _detector_scorers=same._detector_scorers if same else {},
         )
 
     @property
@@ -151,25 +160,58 @@ class ActiveModel:
         """`table` saves making the domain's table again."""
         if domain not in self._scorers:
             built_in = len(self.domains.by_name[domain].info.prototypes)
-            self._scorers[domain] = Scorer(table or self.table(domain), self._tags, built_in, self._only)
+            corrected = self.domains.corrected(domain, self.knowledge)
+            self._scorers[domain] = Scorer(table or self.table(domain), self._tags, built_in, self._only, corrected)
         return self._scorers[domain]
+
+    def detector_scorer(self, domain: str) -> DetectorScorer | None:
+        """For the labels of the domain's `scorer`, if any has a detector."""
+        if domain not in self._detector_scorers:
+            labels = self.scorer(domain).labels
+            is_needed = not set(self.detectors.labels).isdisjoint(labels)
+            self._detector_scorers[domain] = DetectorScorer(self.detectors, labels) if is_needed else None
+        return self._detector_scorers[domain]
+
+    def untaught(self, domain: str) -> "ActiveModel":
+        """With all its built-in labels and no others, held to one domain."""
+        knowledge = self.knowledge.untaught()
+        return replace(
+            self,
+            choice=replace(self.choice, label_filter=None, domain_override=domain),
+            knowledge=knowledge,
+            detectors=ActiveDetectors(knowledge, (), Fits()),
+            _scorers={},
+            _detector_scorers={},
+        )
 
     def complete(self) -> None:
         """Does all the solving that a stream could meet. One clip needs only its own domain's."""
         for name in self.domains.by_name:
-            self.scorer(name)
+            self.detector_scorer(name)
         if len(self.domains.by_name) > 1:
             _ = self.domains.router
+
+    def store_fits(self, records: Records) -> "ActiveModel":
+        """Puts the detectors among its records, so that no later start has to learn them again."""
+        owners, fits = self.stored.known_ids, self.detectors.fits
+        if fits.key != (records.latest(FITS, owners) or Fits()).key:
+            records.remove(entry.id for entry in records.find(FITS, owners))
+            if fits.key:
+                records.add(FITS, fits, self.stored.model_id)
+        return replace(self, token=records.token)
 
     def in_this_process(self) -> "ActiveModel":
         return replace(self, backbone=self.backbone.in_this_process())
 
     def respelled(self, change: Teach) -> Teach:
         """With each label as this model spells it."""
-        imported = {tag for tag in self._tags if tag} - self.knowledge.counts.keys()
-        meanings = respelled((x.label for x in change.examples if x.label), self.knowledge.labels, imported)
+        meanings = self.meanings_of(x.label for x in change.examples if x.label)
         examples = (msgspec.structs.replace(x, label=x.label and meanings[x.label]) for x in change.examples)
         return msgspec.structs.replace(change, examples=tuple(examples))
+
+    def meanings_of(self, labels: Iterable[str]) -> dict[str, str]:
+        imported = {tag for tag in self._tags if tag} - self.knowledge.counts.keys()
+        return respelled(labels, self.knowledge.labels, imported)
 
     @cached_property
     def _tags(self) -> list[str | None]:

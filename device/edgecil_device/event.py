@@ -8,7 +8,7 @@ from typing import Any
 from edgecil_core.types import Seconds
 
 # What `listen` prints, and what the service sends.
-LISTEN_FIELDS = ("label", "score", "start", "end", "domain", "id", "revision")
+LISTEN_FIELDS = ("label", "score", "start", "end", "alerted", "domain", "id", "revision")
 SERVICE_FIELDS = (*LISTEN_FIELDS, "ongoing", "time", "source", "device")
 
 
@@ -22,7 +22,7 @@ class Event:
     domain: str
     # For `correct`. None where the event was not stored.
     id: int | None = None
-    # Whether it was reported before it was over.
+    # Whether this is its alert. Its end and its score are then those so far.
     ongoing: bool = False
     # The clock at `start`, in ISO 8601.
     time: str = ""
@@ -30,11 +30,12 @@ class Event:
     device: str = ""
     # Of the latest update in the model that heard it, or 0.
     revision: int = 0
-    # How much of the source's audio `serve` needs to hear before it reports this.
-    alerted: Seconds = field(default=0, compare=False)
-    # What a correction learns from, as little-endian float32. It never leaves the device.
+    # How much of the source's audio had been heard at its alert.
+    alerted: Seconds = 0
+    # What a correction learns from: little-endian float32, and packed views. Neither ever leaves the device.
     embedding_id: str = field(default="", repr=False, compare=False)
     embedding: bytes = field(default=b"", repr=False, compare=False)
+    views: bytes = field(default=b"", repr=False, compare=False)
 
     def fields(self, names: Iterable[str] = SERVICE_FIELDS) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

@@ -1,16 +1,19 @@
 """What one device may hold. With the starter or a TC-ResNet, these keep it within 350 MB."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from edgecil_core.domains.domain import MAX_DOMAINS
 from edgecil_core.errors import EdgecilError
 from edgecil_core.labels import MAX_CLASSES
 from edgecil_device.active_model import ActiveModel
+from edgecil_device.state.history import Examples, Teach
 
 MAX_EXAMPLES = 8_000
 MAX_PROTOTYPES = 8_000
-MAX_TAUGHT_FILE_BYTES = 45_000_000
+MAX_VIEWS = 60_000
+MAX_DETECTORS = 250
+MAX_TAUGHT_FILE_BYTES = 70_000_000
 MAX_ADAPTER_BYTES = 30_000_000
 
 
@@ -25,6 +28,8 @@ _LIMITS = (
     _Limit("classes", MAX_CLASSES, lambda x: len(x.knowledge.labels), "Merge or drop some."),
     _Limit("domains", MAX_DOMAINS, lambda x: len(x.domains.by_name), "Roll back an adapter that is not needed."),
     _Limit("taught examples", MAX_EXAMPLES, lambda x: sum(x.knowledge.counts.values()), "Forget some."),
+    _Limit("detectors", MAX_DETECTORS, lambda x: len(x.detectors.labels), "Forget some sounds."),
+    _Limit("views for the detectors", MAX_VIEWS, lambda x: views_in(x.knowledge.examples), "Forget some sounds."),
     _Limit(
         "prototypes",
         MAX_PROTOTYPES,
@@ -32,6 +37,15 @@ _LIMITS = (
         "Every class, correction and stretch of background has one or two in each domain. Forget some.",
     ),
 )
+
+
+def views_in(examples: Iterable[Examples]) -> int:
+    return sum(take.count for x in examples for take in x.takes)
+
+
+def has_room_for_takes(change: Teach, active: ActiveModel) -> bool:
+    detectors = {*active.detectors.labels, *(x.label for x in change.examples if x.label and not x.apart)}
+    return len(detectors) <= MAX_DETECTORS and views_in((*change.examples, *active.knowledge.examples)) <= MAX_VIEWS
 
 
 def require_within_limits(before: ActiveModel, after: ActiveModel) -> None:

@@ -19,6 +19,7 @@ from edgecil_core.types import Audio, Floats, PathLike, Seconds
 from edgecil_device.active_model import ActiveModel, LabelFilter, ModelChoice
 from edgecil_device.classifying import Classification, classify, classify_all, evaluate_clips
 from edgecil_device.event import Event
+from edgecil_device.listening.keeping import EventKeeper
 from edgecil_device.listening.listener import Listener, events_in
 from edgecil_device.listening.rules import EventRules, PerClass
 from edgecil_device.listening.stream import Decision, ScoreStream
@@ -27,7 +28,7 @@ from edgecil_device.sources.source import SourceOptions
 from edgecil_device.state.records import DOMAIN
 from edgecil_device.state.store import Store
 from edgecil_device.teaching import editing, lessons, takes, taught_file
-from edgecil_device.teaching.lessons import Taught
+from edgecil_device.teaching.feedback import Taught, advice_on
 from edgecil_device.updates.files import open_update_file
 from edgecil_device.updates.installer import Installer
 from edgecil_device.watcher import Watcher
@@ -174,18 +175,27 @@ class Model:
         threshold: PerClass = defaults.THRESHOLD,
         hold: PerClass = defaults.HOLD,
         cooldown: PerClass = defaults.COOLDOWN,
+        early: bool = False,
+        on_alert: Callable[[Event], None] | None = None,
         on_decision: Callable[[Decision], None] | None = None,
         **options: Any,
     ) -> Iterator[Event]:
         """Events from a microphone (None, or its name), a stream's address, a file, an array, or "-" for piped PCM.
 
+        Each comes when its sound is over, or with `early` as soon as it is sure. `on_alert` is called then in any case.
         Other keywords are the fields of `SourceOptions`.
         """
         (rules := EventRules(threshold, hold, cooldown)).require_known(self.labels)
         with open_source(input, self.sample_rate, SourceOptions(**options)) as source:
             listener = Listener(self.watcher, source.rate, hop, rules, on_decision)
             logger.info("Listening to %s.", source.name)
-            yield from map(self.watcher.store.keep_event, events_in(source.blocks(), listener))
+            if lacking := self.watcher.active.detectors.lacking:
+                logger.info("%s", advice_on(lacking))
+            for event in map(EventKeeper(self.watcher).keep, events_in(source.blocks(), listener)):
+                if event.ongoing and on_alert:
+                    on_alert(event)
+                if event.ongoing == early:
+                    yield event
 
     def record(
         self,
@@ -254,7 +264,7 @@ class Model:
         wanted = set(map(clean_label, labels))
         if missing := wanted - {x.label for x in examples}:
             raise EdgecilError(f"{min(missing)!r} was not taught here.", "`edgecil inspect` lists what was.")
-        taught_file.write_taught(path, [x for x in examples if not wanted or x.label in wanted])
+        taught_file.write_taught(path, [x for x in examples if not wanted or (x.label or x.against) in wanted])
 
     def load_taught(self, path: PathLike) -> list[str | None]:
         """Adds a saved file's examples, and returns their labels."""

@@ -85,7 +85,7 @@ class Watcher:
             after = ActiveModel.read(before.choice, records, before)
             require_within_limits(before, after)
             check(before, after)
-            return after, after.token != before.token
+            return after.store_fits(records), after.token != before.token
 
         with self._lock:
             active, has_changed = self.store.write(job)

@@ -12,7 +12,7 @@ from edgecil.cli.command import command
 from edgecil.cli.output import show
 
 if TYPE_CHECKING:
-    from edgecil_device.teaching.lessons import Taught
+    from edgecil_device.teaching.feedback import Taught
 
 
 @command()

@@ -112,7 +112,7 @@ source = together(
 rules = together(
     hop,
     per_class("--threshold", f"The score that a sound needs.  [default: {defaults.THRESHOLD}]"),
-    per_class("--hold", f"Seconds for which it must dominate the window.  [default: {defaults.HOLD}]"),
+    per_class("--hold", f"Seconds for which it must go on before it is reported.  [default: {defaults.HOLD}]"),
     per_class("--cooldown", f"Repeats within this many seconds are one event.  [default: {defaults.COOLDOWN}]"),
 )
 listening = together(source, rules, reporting)

@@ -57,22 +57,33 @@ def _in_domain(domain: str) -> str:
 @command()
 @options.csv
 @click.option("--audacity", metavar="FILE", help="Write the events as an Audacity label track too.")
+@click.option(
+    "--early",
+    is_flag=True,
+    help="Report a sound as soon as it is sure.  [default: for live audio, but not with --json]",
+)
 @options.input
 @options.listening
-def listen(csv: str | None, audacity: str | None, as_json: bool, **settings: Any) -> None:
+def listen(csv: str | None, audacity: str | None, early: bool, as_json: bool, **settings: Any) -> None:
     """Report sounds as they happen. Ctrl-C stops."""
     from edgecil_device.event import LISTEN_FIELDS
+    from edgecil_device.sources.opening import kind_of
+
+    def tell(event: "Event") -> None:
+        meter.clear()
+        show(event.fields((*LISTEN_FIELDS, "ongoing") if early else LISTEN_FIELDS), describe_event(event), as_json)
 
     stop_on_signals()
     meter = Meter()
+    early = early or (not as_json and kind_of(settings["input"]) != "recording")
     try:
         with suppress(KeyboardInterrupt):
             loaded = edgecil.load(**options.take_model(settings))
-            events = loaded.listen(on_decision=meter.draw, **options.given(settings))
+            events = loaded.listen(on_alert=tell if early else None, on_decision=meter.draw, **options.given(settings))
             events = edgecil.saved_as_csv(events, csv, ("start", "end", "label", "score", "domain")) if csv else events
             for event in edgecil.saved_as_labels(events, audacity) if audacity else events:
-                meter.clear()
-                show(event.fields(LISTEN_FIELDS), describe_event(event), as_json)
+                if not early:
+                    tell(event)
     finally:
         meter.clear()
 
@@ -85,7 +96,8 @@ def stop_on_signals() -> None:
 
 def describe_event(event: "Event") -> str:
     number = "" if event.id is None else f"  (event {event.id})"
-    return f"{event.start:8.1f} to {event.end:.1f} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
+    end = "" if event.ongoing else f" to {event.end:.1f}"
+    return f"{event.start:8.1f}{end} s  {event.label} {event.score:.2f}{_in_domain(event.domain)}{number}"
 
 
 @command()
@@ -115,6 +127,8 @@ def _describe_update(summary: "UpdateSummary") -> str:
 
 
 def _describe_model(summary: "Summary") -> str:
+    from edgecil_device.teaching.feedback import advice_on
+
     lines = [
         f"{summary.kind}: {summary.backbone}, width {summary.width:g}, {summary.weights:,} weights",
         f"licence: {summary.licence}",
@@ -125,6 +139,7 @@ def _describe_model(summary: "Summary") -> str:
         f"domains: {', '.join(summary.domains)}",
         f"{'overlapping ' if summary.multi_label else ''}labels ({len(summary.labels)}): {', '.join(summary.labels)}",
         *(f"taught here: {label}, {count} examples" for label, count in summary.taught.items()),
+        *([advice_on(summary.needs_takes)] if summary.needs_takes else []),
         *([f"taught here: background, {summary.background_examples} examples"] if summary.background_examples else []),
         *(
             f"{x.method}{_in_domain(x.domain)}: {len(x.labels)} classes, {x.clips} clips, "

@@ -88,6 +88,7 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 @options.folds
 @options.channel
 @click.option("--unlabelled", is_flag=True, help="Adapt only the statistics. Labels then only measure the result.")
+@click.option("--background", is_flag=True, help="DATA holds none of the sounds. Learn to raise no event in it.")
 @click.option("--batches", type=int, help=f"[default: {defaults.ADAPT_BATCHES}, or none for a pretrained model]")
 @click.option("--learning-rate", type=float, help=f"[default: {defaults.ADAPT_RATE}]")
 @click.option(
@@ -111,6 +112,8 @@ def adapt(run: str, data: str, out: str | None, site: tuple[str, ...], as_json: 
     fields |= {"before": stage.accuracy_before, "after": stage.validation_accuracy}
     if not site and all(clip.span or not clip.labels for clip in stage.clips):
         recordings = find_recordings((), data, settings["channel"])
+    if not stage.labels and not settings["background"]:
+        lines.append("If this audio holds none of your sounds, --background cuts its false alarms.")
     skipped = list(stage.skipped)
     if recordings:
         events = before_and_after(original, adapted, recordings, progress=True)

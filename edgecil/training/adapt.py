@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from edgecil.training import distributed
 from edgecil.training.domain_methods.adil import ADIL, BN_STATISTICS, AdaptSettings, Plan, fit_domain
+from edgecil.training.domain_methods.background import background_clips, with_background
 from edgecil.training.domain_methods.tables import (
     TableAndRoom,
     add_beside_base,
@@ -44,12 +46,14 @@ def adapt(
     folds: Collection[int] | None = None,
     channel: int | None = None,
     unlabelled: bool = False,
+    background: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> Run:
     """Adds or replaces `domain`, and saves the run in `out`, or else where it was. Other keywords are `AdaptSettings`.
 
     Audio that is not in class folders is unlabelled. With `unlabelled`, labels serve only to measure the result.
+    With `background`, the audio holds none of the sounds, and whatever it would raise is a false alarm.
     """
     distributed.require_alone("adapt")
     if out is None and not isinstance(run, Run):
@@ -59,7 +63,11 @@ def adapt(
     name = clean_domain_name(domain)
     chosen = AdaptSettings(**settings) if settings else None
     run = open_run(run)
-    clips = find_any_clips(data, folds, channel=channel, known=run.labels)
+    clips = (
+        background_clips(data, channel)
+        if background
+        else find_any_clips(data, folds, channel=channel, known=run.labels)
+    )
     require_range("number of domains", len({*run.domains, name}), 1, max(MAX_DOMAINS, len(run.domains)))
     if unknown := sorted(set(labels_of(clips)) - set(run.labels)):
         raise EdgecilError(f"The run has no class {unknown[0]!r}.", "Rename it, or add it first with `edgecil extend`.")
@@ -69,10 +77,28 @@ def adapt(
         storage.prepare_folder(out, "run")
     corpus = Corpus(clips, run.front_end, progress)
     corpus.require_labels(labels_of(clips))
-    adapted = adapt_on(run, corpus, corpus.clips, name, chosen, unlabelled or not labels_of(clips), progress)
+    if background:
+        adapted = _ignoring(run, corpus, name, progress)
+    else:
+        adapted = adapt_on(run, corpus, corpus.clips, name, chosen, unlabelled or not labels_of(clips), progress)
     if out is not None:
         adapted.save(out)
     return adapted
+
+
+def _ignoring(run: Run, corpus: Corpus, name: str, progress: bool) -> Run:
+    """The backbone stays as it is, since audio with none of the sounds says nothing of how they are heard."""
+    data = StageData(corpus, corpus.clips, run.info.graph, run.info.recipe, run.outputs)
+    table, room, views = with_background(run, corpus, progress)
+    embedding_id = embedding_id_of({"means": table.means, "views": np.frombuffer(views, np.uint8)}, run.front_end)
+    domain = replace(
+        Domain.of(name, embedding_id, table, profile_of(run.front_end, corpus, corpus.clips)),
+        adapter={key: array for key, array in run.weights.items() if not key.startswith("convs.")},
+        room=room,
+        background=views,
+    )
+    peaks = _PretrainedFitting(run, data, progress).peaks(run.weights)
+    return _with_domain(run, domain, data.record("background", None, domain=name), peaks)
 
 
 def adapt_on(

@@ -15,6 +15,7 @@ from edgecil_core.types import Arrays, Audio, Floats, Seconds
 # The columns are the log-mel bands where the backbone takes them, then MFCCs, a few broad bands, and the level.
 # The backbone reads the first columns, and the head reads statistics of all from the MFCCs on.
 BROAD_BANDS = 8
+_SILENCE = np.float32(1e-10)
 
 
 class FrontEndSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,6 +88,11 @@ class FrontEnd:
         """The standardized level column, in dB below full scale."""
         gain, offset = self._to_decibels
         return level * gain + offset
+
+    def levels(self, mel: Floats, frames: int) -> Floats:
+        """The level of each so many frames, in dB below full scale."""
+        sums = np.add.reduce(self.mean_square(mel).reshape(-1, frames), 1)
+        return np.log10(sums / np.float32(frames) + _SILENCE) * np.float32(10)
 
     def spectrogram(self, audio: Audio, array_rate: int | None = None) -> Floats:
         """The mel power of a whole recording, [frames, bands]."""

@@ -50,6 +50,8 @@ class Domain:
     # None where the backbone is the base domain's.
     from_base: FeatureMap | None = None
     to_base: FeatureMap | None = None
+    # Packed views of its recordings that held nothing, which are negatives for the detectors.
+    background: bytes = b""
 
     @classmethod
     def of(cls, name: str, embedding_id: str, table: PrototypeTable, profile: Arrays) -> "Domain":
@@ -83,13 +85,19 @@ class Domain:
     def pack(self) -> bytes:
         maps = {name: x.arrays() for name, x in (("from_base", self.from_base), ("to_base", self.to_base)) if x}
         groups = {"adapter": self.adapter, "table": self.packed_table, "profile": self.profile}
+        if self.background:
+            groups["background"] = {"views": np.frombuffer(self.background, np.uint8)}
         return pack_groups(groups | maps | {"room": self.room._asdict()})
 
     @classmethod
     def unpack(cls, info: DomainInfo, data: Buffer) -> "Domain":
         groups = unpack_groups(data)
         maps = [FeatureMap(**groups[name]) if name in groups else None for name in ("from_base", "to_base")]
-        return cls(info, groups.get("adapter", {}), groups["table"], groups["profile"], Room(**groups["room"]), *maps)
+        background = groups["background"]["views"].tobytes() if "background" in groups else b""
+        room = Room(**groups["room"])
+        return cls(
+            info, groups.get("adapter", {}), groups["table"], groups["profile"], room, maps[0], maps[1], background
+        )
 
 
 def clean_domain_name(text: str) -> str:

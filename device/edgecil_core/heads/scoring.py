@@ -1,7 +1,7 @@
 """Every label's score: the head's, an imported network's own, and only those that the user wants."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ class Scorer:
     """`tags` names each of the tagger's outputs, or is None for one that is ignored.
 
     Where a sound belongs to one of the table's classes, or to background that was taught, the tags give way. The
-    table's first `stored` prototypes were not taught.
+    table's first `stored` prototypes were not taught. For `corrected`, see `Head`.
     """
 
     def __init__(
@@ -30,13 +30,16 @@ class Scorer:
         tags: Sequence[str | None] = (),
         stored: int | None = None,
         only: Collection[str] | None = None,
+        corrected: Mapping[str, Floats] = {},
     ) -> None:
         if tags and stored is not None:
             table = replace(table, labels=(*table.labels[:stored], *(x or _MUTED for x in table.labels[stored:])))
-        self._head, self.rule = head_for(table), table.rule
-        sources = [*self._head.labels, *tags]
+        sources = [*table.classes, *tags]
         self.labels = sorted({x for x in sources if x and x != _MUTED and (only is None or x in only)})
-        self._plain = self.labels == sources
+        corrected = {label: corrected[label] for label in self.labels if label in corrected}
+        self._head, self.rule = head_for(table, corrected), table.rule
+        self._corrected = np.flatnonzero([label in corrected for label in self.labels])
+        self._plain = self.labels == sources and not corrected
         self._exclusive = only is not None and not self.rule.overlapping
         # A label takes the higher of its prototypes' score and its tag's. The last source is a zero.
         own = {label: column for column, label in enumerate(self._head.labels)}
@@ -46,30 +49,34 @@ class Scorer:
 
     def scores(self, windows: Windows) -> Floats:
         """[windows, labels]."""
-        if self._head.labels or windows.tags is None:
+        if self._head.columns or windows.tags is None:
             return self._combine(self._head.scores(windows.embeddings), windows.tags)
         return windows.tags.take(self._tagged, 1)
 
     def clip_scores(self, embedder: Embedder, mel_chunks: Iterable[Floats]) -> Floats:
         if not embedder.tagger:
             return self._combine(self._head.clip_scores(embedder.clip_windows(mel_chunks))[None], None)[0]
-        tally = _TagTally(embedder, from_steps=bool(self._head.labels) and not embedder.graph.has_peak)
-        if self._head.labels:
+        tally = _TagTally(embedder, from_steps=bool(self._head.columns) and not embedder.graph.has_peak)
+        if self._head.columns:
             own = self._head.clip_scores(embedder.clip_windows(tally.through(mel_chunks), tally.add_steps))
         else:
             deque(tally.through(mel_chunks), maxlen=0)
             own = np.zeros(0)
         return self._combine(own[None], tally.mean()[None])[0]
 
-    def _combine(self, own: Floats, tags: Floats | None) -> Floats:
+    def _combine(self, columns: Floats, tags: Floats | None) -> Floats:
         if self._plain and tags is None:
-            return own
+            return columns
+        own, mistaken = columns[:, : len(self._head.labels)], columns[:, len(self._head.labels) :]
         left = own[:, :0] if tags is None else tags * np.square(1 - own.sum(1, keepdims=True))
         if self._exclusive:
             # A class that loses to an unwanted one is not what was heard.
             own = own * (own >= own.max(1, keepdims=True, initial=0))
         sources = np.concatenate((own, left, np.zeros((len(own), 1), np.float32)), 1)
-        return np.maximum(sources.take(self._own, 1), sources.take(self._tagged, 1))
+        scores = np.maximum(sources.take(self._own, 1), sources.take(self._tagged, 1))
+        if len(self._corrected):
+            scores[:, self._corrected] *= np.square(1 - mistaken)
+        return scores
 
 
 class _TagTally:

@@ -37,7 +37,6 @@ def sum_down(features: Tensor, size: int) -> Tensor:
 class Windows(NamedTuple):
     embeddings: Floats  # [windows, size]
     loudness: Floats  # [windows]; only ratios mean anything
-    levels: Floats  # [steps], of every new step; see FrontEnd.decibels
     # A tagger's scores: [windows, labels], weighted by loudness, and [steps, labels].
     tags: Floats | None = None
     step_tags: Floats | None = None
@@ -96,7 +95,7 @@ class Embedder:
         self.reset()
         early = self.window - 1
         for mel in self._padded(mel_chunks):
-            for embeddings, loudness, _, _, step_tags in self.push(mel):
+            for embeddings, loudness, _, step_tags in self.push(mel):
                 if on_tags and step_tags is not None:
                     on_tags(step_tags)
                 if len(embeddings) > early:
@@ -155,7 +154,7 @@ class Embedder:
         return rows
 
     def _pool_all(self, rows: Floats, hop: int) -> Windows:
-        weights, totals = self._weigh(levels := rows[:, self._columns - 1], hop)
+        weights, totals = self._weigh(rows[:, self._columns - 1], hop)
         moments = np.concatenate(weighted_moments(weights, rows), 1)
         embeddings = moments.reshape(len(totals), -1).take(self._picks, 1)
         positive = embeddings[:, : self._positive]
@@ -163,7 +162,7 @@ class Embedder:
         if self._pooled > self.learned_size:
             learned = sum_down(embeddings[:, : self._pooled], self.learned_size)
             embeddings = np.hstack((learned, embeddings[:, self._pooled :]))
-        return Windows(embeddings, totals, levels[self.window - 1 :])
+        return Windows(embeddings, totals)
 
     def _advance_taps(self, mel: Floats) -> Floats:
         """A pretrained backbone needs no help from statistics. Its rows are the level, the taps and the tags."""
@@ -188,7 +187,7 @@ class Embedder:
         else:
             pooled = (means := weights[::2].dot(rows))[:, 1:end]
         embeddings = sum_down(np.sqrt(pooled + self._root_offset), self.learned_size)
-        return Windows(embeddings, totals, new[:, 0], *((means[:, end:], new[:, end:]) if self.tagger else ()))
+        return Windows(embeddings, totals, *((means[:, end:], new[:, end:]) if self.tagger else ()))
 
     def _weigh(self, levels: Floats, hop: int) -> tuple[Floats, Floats]:
         """Each window's weights on the rows, by loudness and then evenly; and its loudness."""

@@ -37,6 +37,8 @@ class Summary(msgspec.Struct, frozen=True):
     # Examples that this device was taught.
     taught: dict[str, int]
     background_examples: int
+    # The taught labels that have no detector.
+    needs_takes: list[str]
     stages: list[StageSummary]  # empty for a bundle
     revision: int  # of the latest update installed here
     licence: str
@@ -77,6 +79,7 @@ def inspect(model: ModelLike = None, state: PathLike | None = None) -> Summary |
         loaded.labels,
         {label: count for label, count in taught.items() if label is not None},
         taught.get(None, 0),
+        loaded.watcher.active.detectors.lacking,
         [StageSummary(x.method, x.domain, x.labels, len(x.clips), x.validation_accuracy) for x in stages],
         loaded.revision,
         licence_of(_origins_in(loaded.watcher)),

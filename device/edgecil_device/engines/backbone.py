@@ -18,6 +18,8 @@ class Backbone:
     def __init__(self, stored: Bundle | Run, engine: str | None, threads: int | None) -> None:
         self.stored = stored
         self.front_end, self.graph = stored.front_end, stored.info.graph
+        settings, frames = self.front_end.settings, self.graph.window * self.graph.stride
+        self.window_seconds = round(frames * settings.frame_hop / settings.sample_rate, 3)
         self.engine_name = choose_engine(stored, engine)
         self.threads = choose_threads(self.graph, threads)
         self.most_processes = MOST_PROCESSES_IF_LARGE if self.graph.is_large else None

@@ -1,30 +1,18 @@
-"""The events that every threshold would give, from one pass.
-
-It reckons as the detector does, but on whole arrays. One thing differs: the detector ends an event before all the votes
-on its cool-down are in, and so now and then cuts in two what is one event here.
-"""
+"""The events that every threshold would give, from one pass. It reckons as `EventMaker` does, but on whole arrays."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from edgecil_core.evaluation.events import Spans, match
-from edgecil_core.types import Floats, Integers, Seconds
-from edgecil_device.listening.detector import Vote
+from edgecil_core.types import Integers, Seconds
+from edgecil_device.listening.events import CLOSING_SHARE, linger_of
+from edgecil_device.listening.evidence import Evidence, milliseconds
 from edgecil_device.listening.rules import EventRules
 
 THRESHOLDS = (*(number / 20 for number in range(1, 20)), 0.97, 0.99, 1.0)
-_NAMED_STEP = np.dtype([("label", "i2"), ("step", "i4"), ("score", "f4"), ("votes", "i2")])
-
-
-class Shape(NamedTuple):
-    """What turns a model's scores into events, besides the rules."""
-
-    labels: list[str]
-    step_seconds: Seconds
-    window_steps: int
-    overlapping: bool
+_ROW = np.dtype([("label", "i2"), ("score", "f4"), ("time", "i8"), ("before_start", "u2"), ("before_end", "u2")])
+_AT_ONCE = 256
 
 
 def thresholds_to_try(rules: EventRules, labels: Sequence[str]) -> list[float]:
@@ -33,64 +21,64 @@ def thresholds_to_try(rules: EventRules, labels: Sequence[str]) -> list[float]:
 
 
 class Sweep:
-    """Of one recording. It keeps only the steps that some threshold would name."""
+    """Of one recording. It keeps only the evidence that some threshold would take in."""
 
-    def __init__(self, shape: Shape, rules: EventRules) -> None:
-        self._shape = shape
-        self._thresholds = thresholds_to_try(rules, shape.labels)
-        self._is_reported = np.isfinite([rules.threshold[label] for label in shape.labels])
-        self._hold, self._cooldown = (
-            np.array([round(setting[label] / shape.step_seconds) for label in shape.labels])
-            for setting in (rules.hold, rules.cooldown)
-        )
-        self._settled = 0
-        # Of the votes that reach past that step: each one's first step, end and weight; and its scores.
-        self._votes = np.zeros((0, 3))
-        self._scores = np.zeros((0, len(shape.labels)), np.float32)
-        self._named: list[np.ndarray] = []
+    def __init__(self, labels: list[str], rules: EventRules, window: Seconds) -> None:
+        self._labels, self._rules, self._window = labels, rules, window
+        self._thresholds = thresholds_to_try(rules, labels)
+        self._numbers = {label: number for number, label in enumerate(labels)}
+        self._rows: list[np.ndarray] = []
+        self._waiting: list[Evidence] = []
+        # A domain may lack some labels.
+        self._waiting_labels = labels
 
-    def add(self, votes: Sequence[Vote], scores: Floats) -> None:
-        """The next votes, with their scores as [votes, labels]."""
-        self._votes = np.concatenate([self._votes, [vote[:3] for vote in votes]])
-        self._scores = np.concatenate([self._scores, scores])
-        last = votes[-1].decision
-        until = max(round(last.time / self._shape.step_seconds) - self._shape.window_steps, self._settled)
-        steps = np.arange(self._settled, until)[:, None]
-        firsts, ends, weights = self._votes.T
-        shares = ((firsts <= steps) & (steps < ends)) * weights.astype(np.float32)
-        means = shares @ self._scores / np.maximum(shares.sum(1, keepdims=True), 1e-9) * self._is_reported
-        is_named = means >= self._thresholds[0]
-        if not self._shape.overlapping:
-            is_named &= means == means.max(1, keepdims=True, initial=0)
-        rows, labels = np.nonzero(is_named)
-        voted_steps = np.count_nonzero(shares, axis=1) * len(last.levels)
-        self._named.append(
-            np.rec.fromarrays([labels, steps[rows, 0], means[rows, labels], voted_steps[rows]], _NAMED_STEP)
-        )
-        self._votes, self._scores = self._votes[ends > until], self._scores[ends > until]
-        self._settled = until
+    def add(self, labels: list[str], evidence: list[Evidence]) -> None:
+        if len(self._waiting) >= _AT_ONCE or labels is not self._waiting_labels:
+            self._keep_waiting()
+        self._waiting += evidence
+        self._waiting_labels = labels
 
     def counts(self, sounds: Spans) -> Integers:
         """[thresholds, labels, 2]: how many of the sounds are found, and how many events are false."""
-        named = np.concatenate(self._named)
-        self._named = []
-        named.sort(order=["label", "step"])
-        size = len(self._shape.labels)
-        counts = np.zeros((len(self._thresholds), size, 2), np.int64)
-        for row, threshold in zip(counts, self._thresholds, strict=True):
-            if not len(named := named[named["score"] >= threshold]):
-                break
-            events = self._events(named)
-            finders, is_false = match(events, sounds)
-            row[:, 0] = np.bincount(sounds.labels[finders >= 0], minlength=size)
-            row[:, 1] = np.bincount(events.labels[is_false], minlength=size)
+        self._keep_waiting()
+        every_row, self._rows = np.concatenate([np.zeros(0, _ROW), *self._rows]), []
+        every_row = every_row[np.argsort(every_row["label"], kind="stable")]
+        bounds = every_row["label"].searchsorted(range(len(self._labels) + 1))
+        counts = np.zeros((len(self._thresholds), len(self._labels), 2), np.int64)
+        for number, label in enumerate(self._labels):
+            if not np.isfinite(self._rules.threshold[label]):
+                continue
+            rows = every_row[bounds[number] : bounds[number + 1]]
+            own = Spans(*(x[sounds.labels == number] for x in sounds))
+            for count, threshold in zip(counts[:, number], self._thresholds, strict=True):
+                rows = rows[rows["score"] >= np.float64(CLOSING_SHARE * threshold)]
+                if not (rows["score"] >= np.float64(threshold)).any():
+                    break
+                starts, ends = self._events(rows, label, threshold)
+                finders, is_false = match(Spans(np.full(len(starts), number), starts, ends), own)
+                count[:] = np.count_nonzero(finders >= 0), np.count_nonzero(is_false)
         return counts
 
-    def _events(self, named: np.ndarray) -> Spans:
-        labels, steps = named["label"], named["step"]
-        is_new = (np.diff(labels) != 0) | (np.diff(steps) > self._cooldown[labels[1:]] + 1)
-        firsts = np.flatnonzero(np.append(True, is_new))
-        starts, ends = steps[firsts], steps[np.append(firsts[1:], len(steps)) - 1] + 1
-        is_held = np.maximum(np.maximum.reduceat(named["votes"], firsts), ends - starts) >= self._hold[labels[firsts]]
-        times = (np.rint(x[is_held] * (1_000 * self._shape.step_seconds)).astype(np.int64) for x in (starts, ends))
-        return Spans(labels[firsts][is_held].astype(np.int64), *times)
+    def _keep_waiting(self) -> None:
+        if not self._waiting:
+            return
+        scores = np.array([evidence.scores for evidence in self._waiting]).T
+        columns, places = np.nonzero(scores >= np.float64(CLOSING_SHARE * self._thresholds[0]))
+        time, start, end = np.array([evidence[:3] for evidence in self._waiting])[places].T
+        numbers = np.array([self._numbers[label] for label in self._waiting_labels], int)[columns]
+        self._rows.append(np.rec.fromarrays([numbers, scores[columns, places], time, time - start, time - end], _ROW))
+        self._waiting = []
+
+    def _events(self, rows: np.ndarray, label: str, threshold: float) -> tuple[Integers, Integers]:
+        """The starts and ends, from one label's evidence above the closing level."""
+        times, cooldown = rows["time"], self._rules.cooldown[label]
+        starts, ends = times - rows["before_start"], np.maximum.accumulate(times - rows["before_end"])
+        gaps, waits = starts[1:] - ends[:-1], times[1:] - ends[:-1]
+        is_new = np.append(True, (gaps > milliseconds(cooldown)) | (waits > linger_of(cooldown, self._window)))
+        sounds, lasts = np.cumsum(is_new) - 1, np.append(np.flatnonzero(is_new)[1:], len(rows)) - 1
+        high = np.flatnonzero(rows["score"] >= np.float64(threshold))
+        openers = high[np.append(True, np.diff(sounds[high]) > 0)]
+        stretches = np.flatnonzero(is_new | np.append(True, gaps > 0))
+        begun, last = starts[stretches[stretches.searchsorted(openers, "right") - 1]], lasts[sounds[openers]]
+        is_held = np.maximum(ends[last] - begun, times[last] - times[openers]) >= milliseconds(self._rules.hold[label])
+        return begun[is_held], ends[last][is_held]

@@ -14,20 +14,25 @@ from edgecil_core.domains.router import PIECE_SECONDS, statistics
 from edgecil_core.errors import EdgecilError, require_range
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.active_model import ActiveModel
+from edgecil_device.listening.detecting import DetectorStream
 from edgecil_device.routing import CHECK_SECONDS, DomainTracker
 from edgecil_device.watcher import Frozen, Watcher
 
 
 class Decision(NamedTuple):
-    """What one window holds."""
+    """What the audio holds at one moment."""
 
     time: Seconds  # of the window's end, from the start of the stream
     labels: list[str]
-    scores: Floats  # [labels]
+    scores: Floats  # [labels], the higher of the two kinds below
     domain: str
     embedding_id: str
     embedding: Floats
     levels: Floats  # of each step since the last decision, in dB below full scale
+    window_scores: Floats  # [labels], by the backbone's window
+    # Where anything has a detector: [labels], the best since the last decision; and [ticks, size], what they heard.
+    detector_scores: Floats | None = None
+    views: Floats | None = None
 
 
 class ScoreStream:
@@ -49,11 +54,12 @@ class ScoreStream:
         self.window_steps, self._stride = graph.window, graph.stride
         self._step_samples = graph.stride * front_end.settings.frame_hop
         self.step_seconds = self._step_samples / self.sample_rate
-        self.window_seconds = round(graph.window * self.step_seconds, 3)
+        self.window_seconds = self.active.backbone.window_seconds
         require_range("hop", hop, 0.01, self.window_seconds)
         self.hop_steps = max(round(hop / self.step_seconds), 1)
         self._mel = MelStream(front_end, self.hop_steps * graph.stride)
         self._mixer = Mixer("the stream", self.sample_rate, live=True)
+        self._detecting = DetectorStream(front_end, self.hop_steps * self._step_samples)
         self._steps = 0
 
         self._tracker = DomainTracker()
@@ -69,6 +75,7 @@ class ScoreStream:
     def push(self, samples: NDArray[Any]) -> list[Decision]:
         """The decisions that these samples complete."""
         mono = self._mixer.push(samples) if samples.ndim == 2 else require_finite(as_floats(samples), "the stream")
+        self._detecting.add_samples(mono)
         if not len(mel := self._mel.push(mono)):
             return []
         if (latest := self._watcher.active) is not self.active:
@@ -96,20 +103,28 @@ class ScoreStream:
     def _decide(self, mel: Floats) -> list[Decision]:
         info = self._follow_domain().info
         scorer = self.active.scorer(info.name)
-        hop = self.hop_steps
+        hop, detectors = self.hop_steps, self.active.detector_scorer(info.name)
+        detections = iter(self._detecting.push(mel, len(mel) // (hop * self._stride), detectors))
+        levels = iter(self._embedder.front_end.levels(mel, self._stride).reshape(-1, hop))
         decisions = []
         for windows in self._embedder.push(mel, hop):
-            scores = scorer.scores(windows)
-            decibels = self._embedder.front_end.decibels(windows.levels)
-            for i in range(len(scores)):
+            by_window = scorer.scores(windows) * detectors.window_mask if detectors else scorer.scores(windows)
+            for i in range(len(by_window)):
                 self._steps += hop
-                time = self._steps * self._step_samples / self.sample_rate
-                levels = decibels[i * hop : i * hop + hop]
-                decisions.append(
-                    Decision(
-                        time, scorer.labels, scores[i], info.name, info.embedding_id, windows.embeddings[i], levels
-                    )
+                own, (detected, views) = by_window[i], next(detections)
+                decision = Decision(
+                    self._steps * self._step_samples / self.sample_rate,
+                    scorer.labels,
+                    own if detected is None else np.maximum(own, detected),
+                    info.name,
+                    info.embedding_id,
+                    windows.embeddings[i],
+                    next(levels),
+                    own,
+                    detected,
+                    views,
                 )
+                decisions.append(decision)
         if len(mel) >= self._kept_frames:
             self._recent = deque([mel[-self._kept_frames :].copy()], self._recent.maxlen)
         else:

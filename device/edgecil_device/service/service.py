@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -18,6 +18,7 @@ from edgecil_core.types import Seconds
 from edgecil_device.active_model import LabelFilter, ModelChoice
 from edgecil_device.broker import BrokerSettings, Link
 from edgecil_device.event import Event
+from edgecil_device.listening.keeping import EventKeeper
 from edgecil_device.model import Model
 from edgecil_device.service import systemd
 from edgecil_device.service.activity import ActivityMeter
@@ -33,7 +34,9 @@ from edgecil_device.service.source_pipeline import SourcePipeline
 from edgecil_device.service.source_reader import DEAF_SECONDS, SourceReader
 from edgecil_device.sources.choosing import note_twins
 from edgecil_device.sources.source import Block
+from edgecil_device.state.events import id_after
 from edgecil_device.state.store import Store
+from edgecil_device.teaching.feedback import advice_on
 from edgecil_device.updates.agent import Agent
 from edgecil_device.updates.trust import note_configured_keys
 from edgecil_device.watcher import Watcher
@@ -48,7 +51,7 @@ logger = logging.getLogger("edgecil")
 
 
 class Service:
-    """Listens from entering it until leaving it. `on_event` has a thread of its own."""
+    """Listens from entering it until leaving it. `on_event` gets each alert, on a thread of its own."""
 
     def __init__(self, config: Config, on_event: Callable[[Event], None] | None = None) -> None:
         self.config, self.name = config, config.device_name
@@ -65,7 +68,6 @@ class Service:
             logger.warning("`install` cannot be told which keys are trusted. %s", error)
         self.controls = Controls(config, self.watcher)
         self.teaching = LiveTeaching(self.watcher)
-        self.recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
         self.counts: Counter[tuple[str, str]] = Counter()
         self.activity = ActivityMeter()
         # Set when the service should end, and why if that is a fault.
@@ -79,16 +81,20 @@ class Service:
             reader = SourceReader(name, source, self.model.sample_rate, self._has_work)
             self.pipelines[name] = SourcePipeline(reader, self.watcher, config.hop, self._on_event)
         log = EventLog(Path(config.log.file or store.folder.path / "events.jsonl"), config.log.megabytes * 1e6)
-        self.recent.extend(log.latest())
-        self._after_keeping = [Outbox("log", log.write), *([Outbox("output", on_event)] if on_event else [])]
-        self._after_keeping += [Outbox("webhook", Webhook(config.webhook).post)] if config.webhook else []
-        self._keeper = Outbox("state", self._keep)
-        self._at_once: list[Outbox[Event]] = []
+        self.recent = list(log.latest())[-RECENT_EVENTS:]
+        self._keeper, self._event_keeper = Outbox("state", self._keep), EventKeeper(self.watcher)
+        self._of_alerts = [Outbox("output", on_event)] if on_event else []
+        self._of_alerts += [Outbox("webhook", Webhook(config.webhook).post)] if config.webhook else []
+        self._of_ends = [Outbox("log", log.write)]
         self._jobs: list[Callable[[threading.Event], None]] = [self._keep_up]
         self.link = self._join_broker(config.mqtt) if config.mqtt else None
-        self.outboxes: list[Outbox[Event]] = [self._keeper, *self._after_keeping, *self._at_once]
-        receivers = [outbox for outbox in (*self._after_keeping, *self._at_once) if outbox.name != "output"]
-        self._unsent = UnsentEvents(store, config.scope, receivers)
+        receivers = list(dict.fromkeys((*self._of_ends, *self._of_alerts)))
+        self.outboxes: list[Outbox[Event]] = [self._keeper, *receivers]
+        self._unsent = UnsentEvents(store, config.scope, [outbox for outbox in receivers if outbox.name != "output"])
+        self._ids: dict[tuple[str, str], int] = {}
+        self._last_id = _last_id_in(store)
+        if lacking := self.watcher.active.detectors.lacking:
+            logger.info("%s", advice_on(lacking))
 
     def __enter__(self) -> Self:
         self._exit, stopping = ExitStack(), threading.Event()
@@ -110,8 +116,6 @@ class Service:
             self._worker.join(_FLUSH_SECONDS)
             for outbox in self.outboxes:
                 outbox.flush(_FLUSH_SECONDS)
-            for event in self._keeper.unsent():
-                self._pass_on(event)
             self._unsent.keep()
 
     def problem(self) -> str | None:
@@ -165,25 +169,25 @@ class Service:
                 said[name] = problem
 
     def _on_event(self, event: Event) -> None:
-        event = replace(event, device=self.name)
-        self.counts[event.source, event.label] += 1
-        self.activity.add_event(event)
-        # Storing gives it a number, but may take an SD card longer than an alarm should wait.
-        for outbox in self._at_once:
+        """It gives the id itself, since storing may take an SD card longer than an alarm should wait."""
+        sound = event.source, event.label
+        if event.ongoing:
+            self._ids[sound] = self._last_id = id_after(self._last_id)
+            self.counts[sound] += 1
+            self.activity.add_event(event)
+        event = replace(event, device=self.name, id=self._ids[sound])
+        for outbox in (self._keeper, *(self._of_alerts if event.ongoing else self._of_ends)):
             outbox.put(event)
-        self._keeper.put(event)
 
     def _keep(self, event: Event) -> None:
-        self.recent.append(event := self.watcher.store.keep_event(event))
-        self._pass_on(event)
-
-    def _pass_on(self, event: Event) -> None:
-        for outbox in self._after_keeping:
-            outbox.put(event)
+        self._event_keeper.keep(event)
+        if event.ongoing:
+            self.recent = [*self.recent, event][-RECENT_EVENTS:]
+        else:
+            self.recent = [event if alert.id == event.id else alert for alert in self.recent]
 
     def _join_broker(self, settings: BrokerSettings) -> Link:
         link = Link(settings, self.name, self.config.identity)
-        topic = f"{link.topics.device(self.name)}/events"
         sensors = Sensors(link, self.name, self.pipelines, settings.home_assistant)
 
         def show_sensors(stopping: threading.Event) -> None:
@@ -192,6 +196,18 @@ class Service:
                 are_few = self.config.labels or len(labels) <= MOST_SENSORS + len(taught)
                 sensors.update(labels if are_few else sorted(filter(None, taught)))
 
-        self._at_once.append(Outbox("broker", lambda event: link.deliver(topic, msgspec.json.encode(event.fields()))))
+        def deliver(event: Event) -> None:
+            topic = f"{link.topics.device(self.name)}/{'events' if event.ongoing else 'ended'}"
+            link.deliver(topic, msgspec.json.encode(event.fields()))
+
+        self._of_alerts.append(outbox := Outbox("broker", deliver))
+        self._of_ends.append(outbox)
         self._jobs += [show_sensors, Agent(link, self.model.installer, self.name, self.problem, self.activity.read).run]
         return link
+
+
+def _last_id_in(store: Store) -> int:
+    """A clock may have gone back since."""
+    with suppress(EdgecilError):
+        return max((event.id or 0 for event in store.events.latest()), default=0)
+    return 0

@@ -18,7 +18,7 @@ from edgecil_device.service.source_reader import DEAF_SECONDS, Break, SourceRead
 from edgecil_device.sources.source import Block
 from edgecil_device.watcher import Watcher
 
-# A label's sensor stays on for this long after its sound.
+# A label's sensor stays on until its sound is over, and for at least this long.
 SENSOR_SECONDS: Seconds = 3
 # The page's picture is far too coarse to rebuild speech from.
 COLUMN_SECONDS, COLUMNS, ROWS = 0.1, 25, 32
@@ -42,22 +42,21 @@ class SourcePipeline:
         if isinstance(block, Break):
             return
         if self._listener is None:
-            self._listener = Listener(
-                self._watcher, block.rate, self._hop, rules, self._note, domain_override, early=True
-            )
+            self._listener = Listener(self._watcher, block.rate, self._hop, rules, self._note, domain_override)
         self._listener.follow(rules, domain_override)
         for tap in self._taps:
             tap.put(block)
-        self._announce(self._listener.push(block), self._listener.sounding())
+        self._announce(self._listener.push(block))
 
     def finish(self) -> None:
         if listener := self._listener:
             self._listener = None
-            self._announce(listener.finish(), [])
+            self._announce(listener.finish())
             self.latest = None
 
     def sounding(self) -> set[str]:
-        return {label for label, until in self._on_until.copy().items() if until > time.monotonic()}
+        brief = (label for label, until in self._on_until.copy().items() if until > time.monotonic())
+        return {*brief, *(listener.sounding() if (listener := self._listener) else ())}
 
     def level(self) -> Decibels | None:
         """Of the latest step."""
@@ -104,8 +103,8 @@ class SourcePipeline:
         self._power += 10 ** (float(decision.levels[-1]) / 10)
         self._steps += 1
 
-    def _announce(self, events: list[Event], sounding: list[str]) -> None:
-        for label in (*sounding, *(event.label for event in events)):
-            self._on_until[label] = time.monotonic() + SENSOR_SECONDS
+    def _announce(self, events: list[Event]) -> None:
         for event in events:
+            if event.ongoing:
+                self._on_until[event.label] = time.monotonic() + SENSOR_SECONDS
             self._on_event(replace(event, source=self.reader.name))

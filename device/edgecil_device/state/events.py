@@ -23,6 +23,11 @@ _SCHEMA = "CREATE TABLE IF NOT EXISTS events (place INTEGER PRIMARY KEY, sha256 
 Result = TypeVar("Result")
 
 
+def id_after(last: int | None) -> int:
+    """Ids come from the clock, so that a state that was deleted or put back repeats none."""
+    return max(time.time_ns() // 10**6, (last or 0) + 1)
+
+
 class EventStore:
     def __init__(self, folder: StateFolder) -> None:
         self._folder, self._path = folder, folder.events
@@ -36,11 +41,14 @@ class EventStore:
         )
 
     def add(self, event: Event) -> Event:
-        """Gives it an id. Ids come from the clock, so that a state that was deleted or put back repeats none."""
+        """Gives it an id, if it has none. The end of a sound takes the place of its alert, if that is still here."""
 
         def add(connection: sqlite3.Connection) -> Event:
+            if event.id is not None and not event.ongoing:
+                _complete(connection, event)
+                return event
             last = next(iter(_newest_first(connection, 1).values()), None)
-            numbered = replace(event, id=max(time.time_ns() // 10**6, (last.id or 0) + 1 if last else 0))
+            numbered = replace(event, id=event.id or id_after(last.id if last else None))
             _insert(connection, [numbered])
             return numbered
 
@@ -79,6 +87,17 @@ def _newest_first(connection: sqlite3.Connection, count: int = KEPT_EVENTS) -> d
     rows = connection.execute("SELECT place, sha256, data FROM events ORDER BY place DESC LIMIT ?", [count])
     whole = ((place, data) for place, sha256, data in rows if isinstance(data, bytes) and digest(data) == sha256)
     return {place: msgspec.msgpack.decode(data, type=Event) for place, data in whole}
+
+
+def _complete(connection: sqlite3.Connection, event: Event) -> None:
+    # It is nearly always among the last few.
+    for count in (8, KEPT_EVENTS):
+        if places := [place for place, kept in _newest_first(connection, count).items() if kept.id == event.id]:
+            data = msgspec.msgpack.encode(event)
+            connection.execute(
+                "UPDATE events SET sha256 = ?, data = ? WHERE place = ?", (digest(data), data, places[0])
+            )
+            return
 
 
 def _insert(connection: sqlite3.Connection, events: Iterable[Event]) -> None:

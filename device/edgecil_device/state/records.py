@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from edgecil_core.arrays import digest, unpack
+from edgecil_core.detectors.learning import Fits
 from edgecil_core.domains.feature_map import FeatureMap
 from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.update import Adapter
@@ -81,6 +82,7 @@ SIGNATURES_REQUIRED: Kind[bool] = Kind("signatures required", _decoder(bool), "t
 HAS_LOST: Kind[bool] = Kind("has lost", _decoder(bool), "a note of earlier losses")
 PAGE_SETTINGS: Kind[PageSettings] = Kind("controls", _decoder(PageSettings), "the page's settings")
 UNSENT: Kind[UnsentQueue] = Kind("unsent", _decoder(UnsentQueue), "events that were still to be sent")
+FITS: Kind[Fits] = Kind("fits", _decoder(Fits), "the fitted detectors, which are made anew from the lessons")
 KINDS: dict[str, Kind[Any]] = {
     kind.name: kind
     for kind in (
@@ -96,6 +98,7 @@ KINDS: dict[str, Kind[Any]] = {
         HAS_LOST,
         PAGE_SETTINGS,
         UNSENT,
+        FITS,
     )
 }
 

@@ -101,6 +101,8 @@ def _places_of(label: str | None, records: Records, active: ActiveModel) -> set[
         if isinstance(change := records.value(CHANGE, entry), Teach):
             for index, examples in enumerate(change.examples):
                 by_name[examples.label].append((entry, index))
+                if examples.corrected_label and examples.corrected_label not in built_in:
+                    by_name[examples.corrected_label].append((entry, index))
             continue
         places = by_name.pop(change.label, [])
         if isinstance(change, Rename) and change.label in built_in:

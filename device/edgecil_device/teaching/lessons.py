@@ -1,28 +1,31 @@
-"""Recordings to examples, and a check of how well those stand apart from the other classes."""
+"""Recordings and corrected events to lessons."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from statistics import median
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from edgecil_core.audio.augmentation import Spectrogram, require_sound
 from edgecil_core.audio.files import describe, long_file
 from edgecil_core.audio.front_end import FrontEnd, first_frames
-from edgecil_core.domains.domain import BASE
+from edgecil_core.detectors import spectrum
+from edgecil_core.detectors.locating import locate, loudest_part
+from edgecil_core.detectors.takes import MOST_TAKES, Take, background_takes, id_of, takes_of
 from edgecil_core.errors import AudioError, EdgecilError
 from edgecil_core.heads.examples import ExampleMaker
-from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.types import Audio, Floats
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.event import Event
-from edgecil_device.limits import require_few_examples
+from edgecil_device.limits import has_room_for_takes, require_few_examples
 from edgecil_device.routing import route_clips
 from edgecil_device.state.history import Examples, Teach
+from edgecil_device.teaching.background import false_alarms_in
 from edgecil_device.teaching.editing import add_lesson
+from edgecil_device.teaching.feedback import FAINT, Taught, judge
 from edgecil_device.teaching.recordings import audio_to_learn
 from edgecil_device.watcher import Watcher
 
@@ -31,28 +34,6 @@ MAX_SECONDS = 3_601
 _RECORDINGS_TO_ROUTE_BY = 5
 # One that was read for that is read again, unless it is this short.
 _MOST_KEPT_FRAMES = 10_000
-_CONFUSION_MARGIN = 0.05
-_MOST_COMPARED = 500
-
-
-class Taught(msgspec.Struct, frozen=True):
-    label: str | None  # None for background
-    examples: int
-    # Other classes that the examples sound like.
-    confusable: list[str]
-
-    @property
-    def summary(self) -> str:
-        examples = "1 example" if self.examples == 1 else f"{self.examples} examples"
-        return f"Learned {self.label or 'what to ignore'} from {examples}."
-
-    @property
-    def warnings(self) -> list[str]:
-        risk = "the two may be confused. More examples help" if self.label else "some of those may now be missed"
-        return [f"This sounds much like {other!r}, so {risk}." for other in self.confusable]
-
-    def __str__(self) -> str:
-        return " ".join([self.summary, *self.warnings])
 
 
 def teach(
@@ -79,37 +60,64 @@ def teach(
     first = (read(number).mel for number in range(len(given))[:_RECORDINGS_TO_ROUTE_BY])
     domain = active.domains.by_name[route_clips(active, first, domain_override)[0]]
 
-    def make_job() -> Callable[[int], Floats]:
+    def make_job() -> Callable[[int], tuple[int, Floats]]:
         maker = ExampleMaker(active.backbone.in_this_process().embedder(domain))
         make = maker.background_examples if label is None else maker.examples
-        return lambda number: make(read(number))
+        return lambda number: (zlib.crc32((recording := read(number)).mel.data), make(recording))
 
     embeddings: list[Floats] = []
-    for own in map_on_cores(make_job, range(len(given)), active.backbone.most_processes):
+    by_checksum: dict[int, int] = {}
+    for number, (checksum, own) in enumerate(map_on_cores(make_job, range(len(given)), active.backbone.most_processes)):
         embeddings.extend(own)
+        by_checksum[checksum] = number
         require_few_examples(len(embeddings))
-    return _learn(watcher, Teach((Examples.of(label, label is None, domain.info.embedding_id, np.array(embeddings)),)))
+    spelled = label and active.meanings_of([label])[label]
+    examples = Examples.of(spelled, label is None, domain.info.embedding_id, np.array(embeddings))
+    # In an order of the audio's own, since that in which it was given must not matter.
+    numbers = [by_checksum[checksum] for checksum in sorted(by_checksum)]
+
+    def slices(number: int) -> Floats:
+        if spectrum.is_shared_with(active.backbone.front_end):
+            return spectrum.slices_of(read(number).mel)
+        return spectrum.slices_in(given[number], rate, active.backbone.front_end.settings.sample_rate)
+
+    if label is None:
+        mistakes = false_alarms_in(active, domain.info.name, (given[number] for number in numbers), rate)
+        takes = background_takes(map(slices, numbers))
+        lesson = replace(examples, takes=tuple(takes)), *_as_corrections(mistakes, active)
+        return _learn(watcher, Teach(lesson))
+    sounds = locate([loudest_part(slices(number)) for number in numbers[:MOST_TAKES]])
+    taught = _learn(watcher, Teach((replace(examples, takes=tuple(takes_of(sounds)), covered=True),)))
+    clearances = [sound.clearance for sound in sounds if sound.clearance is not None]
+    return replace(taught, faint=bool(clearances) and median(clearances) < FAINT)
 
 
 def correct(watcher: Watcher, events: Iterable[Event], label: str | None) -> Taught:
     """With no label, they were false alarms."""
-    examples = tuple(Examples(label, True, event.embedding_id, (event.embedding,)) for event in events)
-    return _learn(watcher, Teach(examples, is_correction=True))
+    active = watcher.current()
+    label = label and active.meanings_of([label])[label]
+
+    def examples_of(event: Event) -> Examples:
+        takes = (Take(id_of(event.embedding), event.views),) if event.views else ()
+        against = event.label if event.label != label and event.label in active.knowledge.labels else None
+        return Examples(label, True, event.embedding_id, (event.embedding,), takes, bool(takes), against)
+
+    return _learn(watcher, Teach(tuple(map(examples_of, events)), is_correction=True))
+
+
+def _as_corrections(events: Iterable[Event], active: ActiveModel) -> Iterator[Examples]:
+    for event in events:
+        if label := active.knowledge.name_of(event.label):
+            yield Examples(None, True, event.embedding_id, (event.embedding,), against=label)
 
 
 def _learn(watcher: Watcher, change: Teach) -> Taught:
     """`change` holds the examples of one label."""
-    change, confusable = watcher.current().respelled(change), list[str]()
-    first = change.examples[0]
-
-    def compare(_: ActiveModel, active: ActiveModel) -> None:
-        domain = active.domains.with_embedding(first.embedding_id) or active.domains.by_name[BASE]
-        active.scorer(domain.info.name, table := active.table(domain.info.name))
-        embeddings = np.concatenate([active.domains.carry(examples, domain)[0] for examples in change.examples])
-        confusable[:] = _confusable_labels(table, first.label, embeddings)
-
-    watcher.change(partial(add_lesson, change), compare)
-    return Taught(first.label, sum(len(examples.embeddings) for examples in change.examples), confusable)
+    judged: list[Taught] = []
+    if is_full := not has_room_for_takes(change, watcher.current()):
+        change = replace(change, examples=tuple(replace(x, takes=(), covered=False) for x in change.examples))
+    watcher.change(partial(add_lesson, change), lambda _, after: judged.append(judge(change, after)))
+    return replace(judged[-1], full=is_full)
 
 
 def _read(front_end: FrontEnd, audio: Audio, rate: int | None) -> Spectrogram:
@@ -128,20 +136,3 @@ def _stated_seconds(audio: Audio) -> float:
     from edgecil_core.audio.decoding import duration
 
     return duration(path) or 0
-
-
-def _confusable_labels(table: PrototypeTable, label: str | None, examples: Floats) -> list[str]:
-    """Classes that would accept half of the examples, and are about as near to them as they are to each other."""
-    rows = [row for row, other in enumerate(table.labels) if other not in (None, label)]
-    if not rows:
-        return []
-    # Evenly chosen ones stand for a large lesson, since all against all would take memory by the square.
-    judged = slice(None, None, math.ceil(len(examples) / _MOST_COMPARED))
-    likeness = table.directions(examples[judged]) @ table.directions(table.means)[rows].T
-    _, accepted = table.settings.cosine_cutoffs(table.agreements[rows])
-    confused = likeness >= accepted
-    if label is not None:
-        confused &= likeness >= table.agreement_of_each(examples)[judged, None] - _CONFUSION_MARGIN
-    nearest = np.where(confused, likeness, -1).argmax(1)[confused.any(1)]
-    counts = Counter(str(table.labels[rows[column]]) for column in nearest)
-    return [other for other, count in counts.most_common() if count >= len(likeness) / 2]

@@ -46,4 +46,9 @@ def as_update(change: Teach, key: SigningKey | None, revision: int | None = None
 
 def _is_sound(examples: Examples, size: int) -> bool:
     labelled = examples.label is None or clean_label(examples.label) == examples.label
-    return labelled and set(map(len, examples.embeddings)) == {4 * size} and bool(np.abs(examples.array).max() < 1e4)
+    return (
+        labelled
+        and all(take.is_whole for take in examples.takes)
+        and set(map(len, examples.embeddings)) == {4 * size}
+        and bool(np.abs(examples.array).max() < 1e4)
+    )

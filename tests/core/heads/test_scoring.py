@@ -24,7 +24,7 @@ def table():
 
 
 def scores(scorer, embedding, tags=None):
-    windows = Windows(embedding[None], np.ones(1), np.zeros(1), None if tags is None else np.float32([tags]))
+    windows = Windows(embedding[None], np.ones(1), None if tags is None else np.float32([tags]))
     return dict(zip(scorer.labels, scorer.scores(windows)[0].tolist(), strict=True))
 
 

@@ -42,6 +42,7 @@ def status(service: Service) -> dict[str, Any]:
         "domains": list(active.domains.by_name),
         "labels": active.labels,
         "taught": {label: count for label, count in active.knowledge.counts.items() if label},
+        "needs_takes": active.detectors.lacking,
         "thresholds": {label: threshold[label] for label in ("*", *active.labels) if math.isfinite(threshold[label])},
         "lesson": service.teaching.progress,
     }

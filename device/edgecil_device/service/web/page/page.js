@@ -89,7 +89,9 @@ function askWhatItWas(event) {
 
 function eventItem(event) {
   const button = (text, onclick) => element("button", { className: "quiet", disabled: !event.id, onclick }, text);
-  const details = `${Math.round(100 * event.score)}% · ${new Date(event.time).toLocaleTimeString()} · ${event.source}`;
+  const length = event.ongoing ? "now" : `${(event.end - event.start).toFixed(1)} s`;
+  const time = new Date(event.time).toLocaleTimeString();
+  const details = [`${Math.round(100 * event.score)}%`, time, length, event.source].join(" · ");
   const actions = corrections.has(event.id)
     ? [`Marked as ${corrections.get(event.id)}.`]
     : [button("That was wrong", () => correct(event, null)), button("That was really…", () => askWhatItWas(event))];

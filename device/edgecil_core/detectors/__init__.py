@@ -1,0 +1,1 @@
+"""A detector for each taught sound: is it there now, whatever else is going on?"""

@@ -1,0 +1,41 @@
+"""Planes to scores. A detector is a few planes, of which the best counts, so that a sound may have several parts."""
+
+import numpy as np
+
+from edgecil_core import defaults
+from edgecil_core.detectors.bank import everyday_bank
+from edgecil_core.detectors.features import SIZE
+from edgecil_core.types import Floats
+
+PLANES = 2
+# The margin that gives about 0.2 false alarms in a busy hour. It scores the default threshold.
+ALERT_MARGIN = -0.05
+_SLOPE = 5
+
+
+class Planes:
+    """`planes` is [detectors, PLANES, SIZE + 1]."""
+
+    def __init__(self, planes: Floats) -> None:
+        whitening = everyday_bank().whitening
+        flat = planes.swapaxes(0, 1).reshape(-1, SIZE + 1)
+        # One product gives the margins, and what whitening takes from a view's length.
+        self._matrix = np.hstack((whitening.damped(flat[:, :-1]).T, whitening.axes * np.sqrt(1 - whitening.gains**2)))
+        self._centre, self._biases = whitening.centre, flat[:, -1].copy()
+        self._shape = -1, PLANES, len(planes)
+
+    def margins(self, views: Floats) -> Floats:
+        """[views, detectors]."""
+        centred = views - self._centre
+        projected = centred.dot(self._matrix)
+        margins, taken = projected[:, : len(self._biases)], projected[:, len(self._biases) :]
+        margins /= np.sqrt(np.vecdot(centred, centred) - np.vecdot(taken, taken))[:, None]
+        margins += self._biases
+        return np.maximum.reduce(margins.reshape(self._shape), 1)
+
+
+_ODDS_AGAINST = np.float32((1 / defaults.THRESHOLD - 1) * np.exp(_SLOPE * ALERT_MARGIN))
+
+
+def scores_of(margins: Floats) -> Floats:
+    return np.reciprocal(1 + _ODDS_AGAINST * np.exp(-_SLOPE * margins))

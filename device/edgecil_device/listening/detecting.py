@@ -1,0 +1,66 @@
+"""The detectors' side of a stream. Their ticks need not fall on the backbone's steps."""
+
+import numpy as np
+
+from edgecil_core.audio.front_end import FrontEnd, MelStream
+from edgecil_core.detectors import spectrum
+from edgecil_core.detectors.features import TICK_SLICES, ViewStream
+from edgecil_core.detectors.rhythm import RHYTHM_SLICES
+from edgecil_core.types import Floats
+from edgecil_device.active_detectors import DetectorScorer
+
+_TICK_FRAMES = TICK_SLICES * spectrum.SLICE_FRAMES
+# The scores [labels], and the views [ticks, size] that gave them.
+Detection = tuple[Floats, Floats] | tuple[None, None]
+_NOTHING = None, None
+
+
+class DetectorStream:
+    """It does no work while nothing has a detector."""
+
+    def __init__(self, front_end: FrontEnd, hop_samples: int) -> None:
+        self._front_end = spectrum.front_end_at(front_end.settings.sample_rate)
+        self._is_shared = spectrum.is_shared_with(front_end)
+        self._hop_samples, self._hop_frames = hop_samples, hop_samples // self._front_end.settings.frame_hop
+        # Those that no decision has covered yet, where the model's own mel power will not do.
+        self._samples: Floats = np.zeros(0, np.float32)
+        self._rest()
+
+    def _rest(self) -> None:
+        self._scorer: DetectorScorer | None = None
+        self._mel, self._views = MelStream(self._front_end, self._hop_frames), ViewStream()
+        # Of the tick that is not complete.
+        self._frames: Floats = np.zeros((0, spectrum.BANDS), np.float32)
+        self._slices: Floats = np.zeros((RHYTHM_SLICES, spectrum.BANDS), np.float32)
+        # It stands for a decision in which no tick ends.
+        self._latest: Detection = _NOTHING
+
+    def add_samples(self, samples: Floats) -> None:
+        if not self._is_shared:
+            self._samples = np.concatenate((self._samples, samples))
+
+    def push(self, mel: Floats, decisions: int, scorer: DetectorScorer | None) -> list[Detection]:
+        """One for each of the decisions that the model's `mel` completes."""
+        if not self._is_shared:
+            used = decisions * self._hop_samples
+            mel, self._samples = self._mel.push(self._samples[:used]) if scorer else mel, self._samples[used:]
+        if not scorer:
+            if self._scorer:
+                self._rest()
+            return [_NOTHING] * decisions
+        if scorer is not self._scorer:
+            self._scorer, self._latest = scorer, _NOTHING
+        waiting = len(self._frames)
+        frames = np.concatenate((self._frames, mel)) if waiting else mel
+        whole = len(frames) // _TICK_FRAMES * _TICK_FRAMES
+        self._frames = frames[whole:]
+        if not whole:
+            return [self._latest] * decisions
+        views = self._views.push(slices := spectrum.slices_of(frames[:whole]))
+        self._slices = np.concatenate((self._slices[-RHYTHM_SLICES:], slices))
+        scores, detections, first = scorer.scores(views, self._slices), [], 0
+        for number in range(1, decisions + 1):
+            if (end := (waiting + number * self._hop_frames) // _TICK_FRAMES) > first:
+                self._latest, first = (np.maximum.reduce(scores[first:end]), views[first:end]), end
+            detections.append(self._latest)
+        return detections

@@ -1,0 +1,118 @@
+"""Evidence to events, for each label by itself. Its threshold opens an event, and half of that keeps it open."""
+
+import heapq
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgecil_core.detectors.features import pack_views
+from edgecil_core.types import Floats, Seconds
+from edgecil_device.event import Event
+from edgecil_device.listening.evidence import Evidence, milliseconds
+from edgecil_device.listening.rules import EventRules
+from edgecil_device.listening.stream import Decision
+
+CLOSING_SHARE = 0.5
+LOWEST_THRESHOLD = 1e-6
+# A repeat takes this long to be recognized.
+_RECOGNITION: Seconds = 1
+_KEPT_MOMENTS = 6
+# A sound that ended longer ago is no longer in the detectors' views.
+_VIEW_MS = 500
+
+
+@dataclass
+class _Sound:
+    """All evidence above the closing level, with no gap longer than the cool-down. Times are in milliseconds."""
+
+    # Of the unbroken stretch in which it reached its threshold, or until then of the latest.
+    start: int
+    end: int
+    score: float = 0.0
+    opened: int | None = None
+    alerted: int | None = None
+    domain: str = ""
+    embedding_id: str = ""
+    embedding: Floats = field(default_factory=lambda: np.zeros(1, np.float32))
+    _weight: float = 0.0
+    _moments: list[tuple[float, bytes]] = field(default_factory=list)
+
+    def extend(self, evidence: Evidence, score: float, decision: Decision) -> None:
+        """The embedding is the mean of its windows, by score. The views are those of its best moments."""
+        if self.opened is None and evidence.start > self.end:
+            self.start = evidence.start
+        self.end, self.score = max(self.end, evidence.end), max(self.score, score)
+        if decision.embedding_id != self.embedding_id:
+            self.embedding, self._weight = decision.embedding, 0
+        self._weight += score
+        self.embedding = self.embedding + (decision.embedding - self.embedding) * (score / self._weight)
+        self.domain, self.embedding_id = decision.domain, decision.embedding_id
+        if decision.views is not None and evidence.time - evidence.end <= _VIEW_MS:
+            self._moments = heapq.nlargest(_KEPT_MOMENTS, {*self._moments, (score, pack_views(decision.views[-3:]))})
+
+    def event(self, label: str, ongoing: bool) -> Event:
+        return Event(
+            label=label,
+            score=min(self.score, 1),
+            start=self.start / 1_000,
+            end=self.end / 1_000,
+            domain=self.domain,
+            ongoing=ongoing,
+            alerted=(self.alerted or 0) / 1_000,
+            embedding_id=self.embedding_id,
+            embedding=self.embedding.astype("<f4").tobytes(),
+            views=b"".join(views for _, views in self._moments),
+        )
+
+
+def linger_of(cooldown: Seconds, window: Seconds) -> int:
+    """The milliseconds after its end at which nothing more can join a sound."""
+    return milliseconds(max(cooldown + _RECOGNITION, window))
+
+
+class EventMaker:
+    """Reports each sound twice: with `ongoing` as soon as it is sure, and without when it is over."""
+
+    def __init__(self, rules: EventRules, window: Seconds) -> None:
+        self._rules, self._window = rules, window
+        self._labels: list[str] = []
+        self._closing_levels = np.zeros(0)
+        self._sounds: dict[str, _Sound] = {}
+
+    def push(self, decision: Decision, found: list[Evidence]) -> list[Event]:
+        if decision.labels is not self._labels:
+            self._labels = decision.labels
+            self.follow(self._rules)
+        now, cooldown = milliseconds(decision.time), self._rules.cooldown
+        events = self._close([x for x, s in self._sounds.items() if now > s.end + linger_of(cooldown[x], self._window)])
+        for evidence in found:
+            for column in (evidence.scores >= self._closing_levels).nonzero()[0].tolist():
+                events += self._take_in(self._labels[column], float(evidence.scores[column]), evidence, decision)
+        return events
+
+    def follow(self, rules: EventRules) -> None:
+        self._rules = rules
+        thresholds = [max(rules.threshold[label], LOWEST_THRESHOLD) for label in self._labels]
+        self._closing_levels = CLOSING_SHARE * np.array(thresholds)
+
+    def finish(self) -> list[Event]:
+        return self._close(list(self._sounds))
+
+    def _take_in(self, label: str, score: float, evidence: Evidence, decision: Decision) -> list[Event]:
+        rules, events = self._rules, []
+        if label in self._sounds and evidence.start - self._sounds[label].end > milliseconds(rules.cooldown[label]):
+            events = self._close([label])
+        sound = self._sounds.setdefault(label, _Sound(evidence.start, evidence.end))
+        sound.extend(evidence, score, decision)
+        if sound.opened is None and score >= rules.threshold[label]:
+            sound.opened = evidence.time
+        if sound.opened is None or sound.alerted:
+            return events
+        if max(sound.end - sound.start, evidence.time - sound.opened) >= milliseconds(rules.hold[label]):
+            sound.alerted = evidence.time
+            events.append(sound.event(label, ongoing=True))
+        return events
+
+    def _close(self, labels: list[str]) -> list[Event]:
+        sounds = sorted(((label, self._sounds.pop(label)) for label in labels), key=lambda pair: pair[1].start)
+        return [sound.event(label, ongoing=False) for label, sound in sounds if sound.alerted]

@@ -1,0 +1,1 @@
+"""Makes the bank of everyday sounds that ships in the package."""
