@@ -76,7 +76,7 @@ class DetectorScorer:
         """[views, labels]. `slices` end with the last view, and start `RHYTHM_SLICES` before the first."""
         scores = np.zeros((len(views), len(self.window_mask)), np.float32)
         scores[:, self._columns] = scores_of(self._planes.margins(views))
-        if self._beeps:
+        if self._beeps and np.maximum.reduce(scores, None) > OTHER_RHYTHM_SCORE:
             self._check_rhythms(scores, slices)
         return scores
 

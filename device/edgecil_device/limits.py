@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from edgecil_core.detectors.features import SIZE
 from edgecil_core.domains.domain import MAX_DOMAINS
 from edgecil_core.errors import EdgecilError
 from edgecil_core.labels import MAX_CLASSES
@@ -11,10 +12,18 @@ from edgecil_device.state.history import Examples, Teach
 
 MAX_EXAMPLES = 8_000
 MAX_PROTOTYPES = 8_000
-MAX_VIEWS = 60_000
+MAX_VIEWS = 50_000
 MAX_DETECTORS = 250
-MAX_TAUGHT_FILE_BYTES = 70_000_000
+MAX_TAUGHT_FILE_BYTES = 60_000_000
 MAX_ADAPTER_BYTES = 30_000_000
+
+
+def views_in(examples: Iterable[Examples]) -> int:
+    return sum(take.count for x in examples for take in x.takes)
+
+
+def views_of(active: ActiveModel) -> int:
+    return views_in(active.knowledge.examples) + sum(len(x.background) for x in active.domains.by_name.values()) // SIZE
 
 
 class _Limit(NamedTuple):
@@ -29,7 +38,7 @@ _LIMITS = (
     _Limit("domains", MAX_DOMAINS, lambda x: len(x.domains.by_name), "Roll back an adapter that is not needed."),
     _Limit("taught examples", MAX_EXAMPLES, lambda x: sum(x.knowledge.counts.values()), "Forget some."),
     _Limit("detectors", MAX_DETECTORS, lambda x: len(x.detectors.labels), "Forget some sounds."),
-    _Limit("views for the detectors", MAX_VIEWS, lambda x: views_in(x.knowledge.examples), "Forget some sounds."),
+    _Limit("views for the detectors", MAX_VIEWS, views_of, "Forget some sounds, or the background."),
     _Limit(
         "prototypes",
         MAX_PROTOTYPES,
@@ -39,13 +48,9 @@ _LIMITS = (
 )
 
 
-def views_in(examples: Iterable[Examples]) -> int:
-    return sum(take.count for x in examples for take in x.takes)
-
-
 def has_room_for_takes(change: Teach, active: ActiveModel) -> bool:
     detectors = {*active.detectors.labels, *(x.label for x in change.examples if x.label and not x.apart)}
-    return len(detectors) <= MAX_DETECTORS and views_in((*change.examples, *active.knowledge.examples)) <= MAX_VIEWS
+    return len(detectors) <= MAX_DETECTORS and views_in(change.examples) + views_of(active) <= MAX_VIEWS
 
 
 def require_within_limits(before: ActiveModel, after: ActiveModel) -> None:

@@ -11,13 +11,17 @@ import pytest
 
 import edgecil
 from edgecil.demos import sounds
+from edgecil_core.detectors.features import SIZE, pack_views, unpack_views
+from edgecil_core.detectors.locating import locate
+from edgecil_core.detectors.spectrum import slices_in
+from edgecil_core.detectors.takes import Take, id_of, takes_of
 from edgecil_core.domains.domain import MAX_DOMAINS
 from edgecil_core.domains.feature_map import FeatureMap
 from edgecil_core.formats.bundle import open_bundle
 from edgecil_core.formats.starter import starter_bundle
 from edgecil_core.formats.update import Adapter, make_update
 from edgecil_core.labels import MAX_CLASSES
-from edgecil_device.limits import MAX_EXAMPLES, MAX_PROTOTYPES
+from edgecil_device.limits import MAX_DETECTORS, MAX_EXAMPLES, MAX_PROTOTYPES, MAX_VIEWS
 from edgecil_device.state.history import Examples
 from edgecil_device.teaching.taught_file import write_taught
 from support import clip, rng
@@ -94,6 +98,22 @@ def test_the_most_that_can_be_taught(stored, capped, state, tmp_path, kind):
     assert served_peak(tmp_path, state) < MOST_MEGABYTES
 
 
+def test_the_most_detectors_beside_the_most_examples(stored, capped, state, tmp_path):
+    real = takes_of(locate([slices_in(clip(name), None, 16_000) for name in sounds.SOUNDS]))
+    views, each = np.concatenate([unpack_views(take.views) for take in real]), MAX_VIEWS // MAX_DETECTORS
+    made = []
+    for number in range(MAX_DETECTORS):
+        # Rolled along the bands, so that they are different sounds.
+        own = pack_views(np.roll(views[number % 6 * 66 :][:66], number // 6, 1)[rng(number).integers(66, size=each)])
+        means = stored.table.means[number % 4] + rng(number).normal(0, 0.1, (30, len(stored.table.centre)))
+        examples = Examples.of(f"sound {number}", False, stored.model_id, means)
+        made.append(msgspec.structs.replace(examples, takes=(Take(id_of(own), own, gist=own[:SIZE]),), covered=True))
+    write_taught(tmp_path / "most.taught", made)
+    capped("load", tmp_path / "most.taught")
+    assert "detectors are full" in capped("teach", "one more", sounds.write_wav(tmp_path / "a.wav", clip("chime")))
+    assert served_peak(tmp_path, state) < MOST_MEGABYTES
+
+
 def with_domains(stored, count):
     base, size = stored.domains["base"], len(stored.table.learned_variance)
     maps = {"from_base": FeatureMap.identity(size), "to_base": FeatureMap.identity(size)}
@@ -126,10 +146,11 @@ def test_the_most_domains(stored, capped, state, tmp_path):
 def test_the_longest_recordings_and_the_largest_files(stored, capped, tmp_path):
     hour = sounds.write_wav(tmp_path / "hour.wav", np.tile(sounds.scene(["chime"] * 10, rng()), 60))
     assert "from 80 examples" in capped("teach", "chime", hour, hour)
+    assert "what to ignore" in capped("teach", "--background", hour)
     make_update("bundle", "", "", bytes(249_000_000), None, 1).save(tmp_path / "large.update")
     assert "damaged" in capped("install", tmp_path / "large.update", code=1)
     with (tmp_path / "large.taught").open("wb") as file:
         file.truncate(247_000_000)
-    assert "limit of 45 MB" in capped("load", tmp_path / "large.taught", code=1)
+    assert "limit of 60 MB" in capped("load", tmp_path / "large.taught", code=1)
     (tmp_path / "hour.txt").write_text("1\t2\tchime\n" * 100_001)
     assert "limit of 100,000 lines" in capped("teach", "chime", hour, code=1)

@@ -108,3 +108,17 @@ class Running:
 
         threading.Thread(target=read, daemon=True).start()
         return lines
+
+
+def beeps(hertz, on, off, seconds=3):
+    time = np.arange(round(seconds * sounds.RATE)) / sounds.RATE
+    return (0.05 * np.sin(2 * np.pi * hertz * time) * (time % (on + off) < on)).astype(np.float32)
+
+
+def in_room(*together, seed=0, before=2):
+    """They start at once, in a quiet room."""
+    start = round(before * sounds.RATE)
+    samples = sounds.ROOM_LEVEL * rng(seed).standard_normal(2 * start + max(map(len, together)), np.float32)
+    for sound in together:
+        samples[start : start + len(sound)] += sound
+    return samples

@@ -5,8 +5,9 @@ import pytest
 
 import edgecil
 from edgecil import EdgecilError
+from edgecil.demos import sounds
 from edgecil_core.datasets.finding import find_clips
-from support import TRAINED, cli, clip, json_lines, muffled, scores_of, write_scene
+from support import TRAINED, beeps, cli, clip, in_room, json_lines, muffled, rng, scores_of, write_scene
 
 
 def test_an_adapter_helps_and_changes_only_norms_and_classifier(run, adapted, cellar):
@@ -84,3 +85,19 @@ def test_a_real_speaker_is_learned_and_recognized(shared, tmp_path):
     assert base.accuracy < 0.7 and auto.accuracy > 0.9 and auto.domains == {"theo": 50}
     stranger = [edgecil.load(bundle).classify(x.path).fits_domain for x in find_clips(shared / "fsdd" / "nicolas", [1])]
     assert np.mean(stranger) < 0.5
+
+
+def test_recordings_that_hold_nothing_stop_the_false_alarms_of_built_in_and_taught_sounds(run, bundle, tmp_path):
+    time = np.arange(24_000) / 16_000
+    hum = sounds.SOUNDS["buzzer"](time, rng(5)) * 0.3 + 0.05 * np.sin(2 * np.pi * 1_500 * time)
+    site = np.concatenate([in_room(x, before=3) for x in (hum, beeps(1_030, 0.5, 0.5))])
+    sounds.write_wav(tmp_path / "site" / "night.wav", site)
+    model = edgecil.load(bundle, tmp_path / "state")
+    model.teach("timer", [in_room(beeps(1_000, 0.5, 0.5), seed=seed) for seed in range(3)])
+    assert [event.label for event in model.listen(site * 0.7)] == ["buzzer", "timer"]
+    cli("adapt", run, tmp_path / "site", "--domain", "site", "--background", "-o", tmp_path / "run")
+    model.install(edgecil.export(tmp_path / "run", tmp_path / "site.update", domain="site"))
+    model.set_domain("site")
+    assert list(model.listen(site * 0.7)) == []
+    true = np.concatenate((clip("buzzer"), in_room(beeps(1_000, 0.5, 0.5))))
+    assert [event.label for event in model.listen(true)] == ["buzzer", "timer"]

@@ -111,6 +111,12 @@ def prepare(shared: Path, work: Path) -> None:
         edgecil.export(run, work / "yamnet", data=work / "train" / "lessons")
 
 
+def _small_model(shared: Path, work: Path) -> Path:
+    if not (path := work / "tc-resnet8").exists():
+        edgecil.export(edgecil.train(shared / "data" / "esc10", work / "tc-resnet8-run"), path)
+    return path
+
+
 def _with_sound(paths: list[Path]) -> Iterator[Floats]:
     for path in paths:
         with suppress(edgecil.AudioError):
@@ -152,7 +158,7 @@ def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge,
     judge = partial(stock.judge, tuned(stock.sweep(train / "busy.wav")))
     found["stock YAMNet, tuned"] = judge, "known", known
     found["stock YAMNet, tuned, all eight"] = judge, "known", YAMNETS_NAMES
-    for name, model in (("starter", None), ("YAMNet", work / "yamnet")):
+    for name, model in (("starter", None), ("YAMNet", work / "yamnet"), ("TC-ResNet-8", _small_model(shared, work))):
         device = edgecil.load(model, scratch / name)
         for folder in lessons:
             device.teach(folder.name, folder)

@@ -1,4 +1,4 @@
-"""python -m tools.bank FOLDER            FOLDER keeps Debian's packages. It takes about two minutes."""
+"""python -m tools.bank FOLDER            FOLDER keeps Debian's packages. It takes about a minute."""
 
 import sys
 from pathlib import Path
@@ -27,7 +27,10 @@ def whitening_of(views: Floats) -> bank.Whitening:
 def write_bank(path: Path, slices: Floats) -> None:
     views = ViewStream().push(slices)
     whitening = whitening_of(views)
-    directions = whitening.directions(np.random.default_rng(0).permutation(views)[:VIEWS])
+    # Unusual views are the likeliest false alarms, and so the most useful.
+    oddities = whitening.oddities(views).astype(float) ** 3
+    chosen = np.random.default_rng(0).choice(len(views), VIEWS, replace=False, p=oddities / oddities.sum())
+    directions = whitening.directions(views[chosen])
     noise = (
         np.log(slices[: round(NOISE_SECONDS / SLICE_SECONDS)] + 1e-12) + bank.NOISE_OFFSET
     ) * bank.NOISE_STEPS_A_NEPER

@@ -41,6 +41,7 @@ from edgecil_export.export import build_bundle
 from tools.accuracy import scenes
 from tools.benchmarks import peers
 from tools.benchmarks.service import ServiceBenchmarks
+from tools.benchmarks.taught import TaughtBenchmarks
 from tools.benchmarks.timing import EDGECIL, Decide, peak_megabytes, race, report, seconds
 from tools.benchmarks.verbs import VerbBenchmarks
 
@@ -247,7 +248,12 @@ if __name__ == "__main__":
             "yamnet": lambda: str(first.yamnet),
             "tc-resnet8": lambda: str(first._bundle),
         }
-        groups = first, VerbBenchmarks(Path(scratch), DATA, models), ServiceBenchmarks(Path(scratch))
+        groups = (
+            first,
+            VerbBenchmarks(Path(scratch), DATA, models),
+            ServiceBenchmarks(Path(scratch)),
+            TaughtBenchmarks(Path(scratch), DATA, models),
+        )
         every = {
             x: getattr(group, x)
             for group in groups

@@ -25,6 +25,10 @@ class Whitening:
     def damped(self, vectors: Floats) -> Floats:
         return vectors - (vectors @ self.axes * (1 - self.gains)) @ self.axes.T
 
+    def oddities(self, views: Floats) -> Floats:
+        """How far each is from the average sound."""
+        return np.linalg.norm(self.damped(views - self.centre), axis=1)
+
     def directions(self, views: Floats) -> Floats:
         """Of unit length."""
         damped = self.damped(views - self.centre)

@@ -4,6 +4,7 @@ Each sound is first learned alone, against the bank. If it then answers to anoth
 background, it is learned on from there with those as negatives. So a lesson leaves most detectors as they were.
 """
 
+import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from edgecil_core.detectors.features import SIZE, unpack_views
 from edgecil_core.detectors.fitting import Points, fit_plane
 from edgecil_core.detectors.planes import ALERT_MARGIN, PLANES, Planes
 from edgecil_core.detectors.takes import Take
-from edgecil_core.types import Floats
+from edgecil_core.types import Floats, Integers
 
 
 class Weight(NamedTuple):
@@ -36,7 +37,7 @@ SOUND, DECOYS, RIVAL, CORRECTION, BACKGROUND = Weight(340), Weight(70), Weight(1
 NEAR_MARGIN = ALERT_MARGIN - 0.3
 # Takes that agree less are different sounds of one kind.
 ALIKE_COSINE = 0.4
-_MOST_VIEWS, _RIVAL_VIEWS_A_TAKE, _SCREENED_AT_ONCE = 600, 24, 4_000
+_MOST_VIEWS, _MOST_RIVALS, _RIVAL_VIEWS_A_TAKE, _SCREENED_AT_ONCE = 600, 10, 24, 2_000
 
 
 class SoundTakes(NamedTuple):
@@ -72,7 +73,7 @@ def learn(sounds: Mapping[str, SoundTakes], background: Sequence[Take], earlier:
     for owner, data, weight in _negatives(sounds, background):
         for label, near in zip(learners, _near_views(first, data), strict=True):
             if near and label != owner:
-                learners[label].negatives.append((near, weight))
+                learners[label].meet(near, weight)
     labels = {label: learner.learn_on() for label, learner in learners.items()}
     planes = {name: data for learner in learners.values() for name, data in learner.made.items()}
     return Fits(key, planes, labels, [label for label, learner in learners.items() if learner.is_varied])
@@ -84,6 +85,7 @@ class _Learner:
     known: Mapping[str, bytes]
     # Each holds packed views.
     negatives: list[tuple[bytes, Weight]] = field(default_factory=list)
+    rivals: list[bytes] = field(default_factory=list)
     made: dict[str, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -92,13 +94,20 @@ class _Learner:
         self.negatives += [(take.views, CORRECTION) for take in self.sound.corrections]
         self.is_varied = _may_vary(self._takes)
 
+    def meet(self, views: bytes, weight: Weight) -> None:
+        """Of many rivals, it keeps those that it answers to most."""
+        if weight is RIVAL:
+            self.rivals = heapq.nlargest(_MOST_RIVALS, [*self.rivals, views], key=lambda data: (len(data), data))
+        else:
+            self.negatives.append((views, weight))
+
     def learn_alone(self) -> Floats:
         self.made[self._key] = self.known.get(self._key) or self._fit([], [None] * PLANES)
         return _unpacked(self.made[self._key])
 
     def learn_on(self) -> tuple[str, str]:
         """Returns the keys of its first planes and its last."""
-        if not (negatives := sorted(self.negatives)):
+        if not (negatives := sorted([*self.negatives, *((views, RIVAL) for views in self.rivals)])):
             return self._key, self._key
         key = _key_of(self._key, negatives)
         self.made[key] = self.known.get(key) or self._fit(negatives, list(_unpacked(self.made[self._key])))
@@ -140,12 +149,12 @@ def _negatives(
     yield None, b"".join(take.views for take in sorted(background)), BACKGROUND
 
 
-def _near_views(planes: Planes, data: bytes) -> list[bytes]:
+def _near_views(planes: Planes, data: bytes) -> Iterator[bytes]:
     """For each detector, those of the packed views that it nearly answers to."""
     rows = np.frombuffer(data, np.uint8).reshape(-1, SIZE)
     blocks = np.array_split(rows, len(rows) // _SCREENED_AT_ONCE + 1)
     is_near = np.concatenate([planes.margins(unpack_views(block.data)) > NEAR_MARGIN for block in blocks])
-    return [rows[column].tobytes() if column.any() else b"" for column in is_near.T]
+    return (rows[_some_of(np.flatnonzero(column))].tobytes() for column in is_near.T)
 
 
 def _parts(directions: Floats) -> list[Floats]:
@@ -163,9 +172,12 @@ def _parts(directions: Floats) -> list[Floats]:
 
 
 def _some_views(data: bytes) -> Floats:
+    return unpack_views(_some_of(np.frombuffer(data, np.uint8).reshape(-1, SIZE)).tobytes())
+
+
+def _some_of(rows: Integers) -> Integers:
     """Evenly chosen ones, where there are very many."""
-    rows = np.frombuffer(data, np.uint8).reshape(-1, SIZE)
-    return unpack_views(rows[:: max(math.ceil(len(rows) / _MOST_VIEWS), 1)].tobytes())
+    return rows[:: max(math.ceil(len(rows) / _MOST_VIEWS), 1)]
 
 
 def _directions(data: bytes) -> Floats:

@@ -18,6 +18,7 @@ _END_SLICES = 12
 _STEADY: Decibels = 6
 _MOST_JUDGED_SLICES, _MOST_COMPARED = 750, 6
 _PAST = 32
+_FAINTEST = np.float32(1e-14)
 # What counts for a tick being the sound: it recurs in the other takes, rises above their ends, and is loud.
 RECURRENCE, RISE_A_NEPER, LOUDNESS_A_DECIBEL = 10.0, 0.5, 0.1
 # It must lead the mean by this share of the best one's lead. Where the best leads by less than the second, all count.
@@ -33,7 +34,7 @@ class Located(NamedTuple):
 
 def locate(takes: Sequence[Floats]) -> list[Located]:
     """Each take is [slices, bands]."""
-    takes = [np.pad(take, ((0, max(TICK_SLICES - len(take), 0)), (0, 0))) for take in takes]
+    takes = [np.pad(take, ((0, max(TICK_SLICES - len(take), 0)), (0, 0))) + _FAINTEST for take in takes]
     are_quiet = list(map(_is_quiet, takes))
     if all(are_quiet):
         return [_cut(take, np.ones(len(take), bool)) for take in takes]
@@ -52,7 +53,7 @@ def locate(takes: Sequence[Floats]) -> list[Located]:
 
 
 def _decibels(slices: Floats) -> Floats:
-    return 10 * np.log10(power_of(slices) + 1e-14)
+    return 10 * np.log10(power_of(slices))
 
 
 def _is_quiet(take: Floats) -> bool:

@@ -13,7 +13,7 @@ Rng = np.random.Generator
 QUIET_EVERY = 5
 # Every fourth has made-up tones in place of the bank's noise, so that two taught sounds can be heard at once.
 TONES_EVERY, _PARTIALS = 4, 6
-LEVEL_DB, ABOVE_NOISE_DB, ROOM_DB = (-50, -15), (-6, 10), (-75, -20)
+LEVEL_DB, ABOVE_NOISE_DB, ROOM_DB = (-50, -15), (-8, 8), (-75, -20)
 # A view holds a sound once it has heard this many slices of it, and until this many have passed without.
 _FIRST_SLICES, _LAST_SLICES = 6, 5
 _RIPPLES = np.cos(np.pi * np.outer(np.arange(1, 6), (np.arange(BANDS) + 0.5) / BANDS))
@@ -23,7 +23,7 @@ def moments_of(sound: Located) -> Integers:
     """The slices at which a view that ends there holds the sound."""
     heard = np.cumsum(np.pad(sound.is_on, (0, _LAST_SLICES)))
     lately: Integers = heard - np.pad(heard, (_LAST_SLICES, 0))[:-_LAST_SLICES]
-    return np.flatnonzero((heard >= min(_FIRST_SLICES, 0.7 * heard[-1])) & (lately >= min(2, 0.7 * heard[-1])))
+    return np.flatnonzero((heard >= min(_FIRST_SLICES, 0.7 * heard[-1])) & (lately > 0))
 
 
 def excerpts(slices: Floats, ends: Integers) -> Floats:
@@ -55,7 +55,7 @@ def _tones(count: int, rng: Rng) -> Floats:
     """Like another bell or alarm: a few steady partials, which begin at some time."""
     pitches, gains = rng.uniform(5, BANDS, (count, _PARTIALS, 1)), _ratios(rng.uniform(-25, 0, (count, _PARTIALS, 1)))
     hiss = _ratios(rng.uniform(-35, -15, (count, 1, 1))) * _places(count, rng)[:, None] ** 3
-    spectra = np.sum(gains * (np.exp(-((np.arange(BANDS) - pitches) ** 2)) + hiss), 1, np.float32)
+    spectra = (gains * (np.exp(-((np.arange(BANDS) - pitches) ** 2)) + hiss)).sum(1).astype(np.float32)
     is_on = np.arange(VIEW_SLICES) >= rng.integers(VIEW_SLICES // 2, VIEW_SLICES - 4, (count, 1))
     return spectra[:, None] * is_on[..., None] / band_powers(np.ones(BANDS, np.float32))
 

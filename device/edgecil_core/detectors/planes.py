@@ -10,7 +10,9 @@ from edgecil_core.types import Floats
 PLANES = 2
 # The margin that gives about 0.2 false alarms in a busy hour. It scores the default threshold.
 ALERT_MARGIN = -0.05
-_SLOPE = 5
+_FEW = 4
+_SLOPE, _HIGHEST = 5, 0.99
+_ODDS_AGAINST = float((_HIGHEST / defaults.THRESHOLD - 1) * np.exp(_SLOPE * ALERT_MARGIN))
 
 
 class Planes:
@@ -27,15 +29,13 @@ class Planes:
     def margins(self, views: Floats) -> Floats:
         """[views, detectors]."""
         centred = views - self._centre
-        projected = centred.dot(self._matrix)
+        # For a few rows, BLAS would take longer to rearrange the matrix than to multiply.
+        projected = (centred[:, None] @ self._matrix)[:, 0] if len(views) <= _FEW else centred.dot(self._matrix)
         margins, taken = projected[:, : len(self._biases)], projected[:, len(self._biases) :]
         margins /= np.sqrt(np.vecdot(centred, centred) - np.vecdot(taken, taken))[:, None]
         margins += self._biases
         return np.maximum.reduce(margins.reshape(self._shape), 1)
 
 
-_ODDS_AGAINST = np.float32((1 / defaults.THRESHOLD - 1) * np.exp(_SLOPE * ALERT_MARGIN))
-
-
 def scores_of(margins: Floats) -> Floats:
-    return np.reciprocal(1 + _ODDS_AGAINST * np.exp(-_SLOPE * margins))
+    return _HIGHEST / (1 + _ODDS_AGAINST * np.exp(-_SLOPE * margins))

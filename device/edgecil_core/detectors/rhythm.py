@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgecil_core.detectors.locating import Located
-from edgecil_core.detectors.spectrum import BANDS, band_powers
+from edgecil_core.detectors.spectrum import BAND_HZ, BANDS, band_powers
 from edgecil_core.types import Floats, Integers, Truth
 
 # Lengths count slices. A check looks back this far.
@@ -19,6 +19,8 @@ _QUICK, _STEADY, _SURELY_STEADY = 4, 25, 20
 _FEWEST_QUICK = 3
 # A beep has this share of its power in three bands, and is at its full level for this share of the time. A bell is not.
 _ONE_TONE_SHARE, _FULL_SHARE = 0.7, 0.45
+# What is lower is a knock or a motor.
+_LOWEST_HZ = 300
 _ALIKE_RATIO = 1.3
 # Beeps of one length must make up these shares of the time that the tone is on: to be taught, and to be heard.
 _TAUGHT_SHARE, _HEARD_SHARE = 0.75, 0.6
@@ -58,7 +60,7 @@ def beep_of(sound: Located) -> Beep | None:
     band = int(totals.argmax())
     starts, ends = _runs(_around(sound.slices, band), _LEVELS[0])
     lengths = ends - starts
-    is_one_tone = 3 * totals[band] >= _ONE_TONE_SHARE * totals.sum()
+    is_one_tone = BAND_HZ[band] >= _LOWEST_HZ and 3 * totals[band] >= _ONE_TONE_SHARE * totals.sum()
     if not is_one_tone or lengths.sum() < _FULL_SHARE * sound.is_on.sum() or ends[-1] - starts[0] < _STEADY:
         return None
     usual = int(np.median(lengths.repeat(lengths)))

@@ -24,7 +24,7 @@ BACKGROUND_VIEWS_A_LESSON = 12_000
 _SLICES_AT_ONCE = 4_000
 
 
-class Take(msgspec.Struct, frozen=True, omit_defaults=True, order=True, cache_hash=True):
+class Take(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Each of these holds packed views."""
 
     id: str
@@ -33,6 +33,9 @@ class Take(msgspec.Struct, frozen=True, omit_defaults=True, order=True, cache_ha
     # The mean view in a quiet room, which says whether takes are alike.
     gist: bytes = b""
     beep: Beep | None = None
+
+    def __lt__(self, other: "Take") -> bool:
+        return self.id < other.id
 
     @property
     def count(self) -> int:
@@ -68,8 +71,7 @@ def background_takes(recordings: Iterable[Floats]) -> list[Take]:
         for start in range(0, len(slices), _SLICES_AT_ONCE):
             # Neighbours overlap, so every other one will do, unless there are few.
             views = stream.push(slices[start : start + _SLICES_AT_ONCE])[:: 1 + (len(slices) > _SLICES_AT_ONCE)]
-            oddities = np.linalg.norm(whitening.damped(views - whitening.centre), axis=1)
-            kept.update(zip(map(pack_views, views), oddities.tolist(), strict=True))
+            kept.update(zip(map(pack_views, views), whitening.oddities(views).tolist(), strict=True))
         if len(kept) > BACKGROUND_VIEWS_A_LESSON:
             kept = dict(heapq.nlargest(BACKGROUND_VIEWS_A_LESSON, kept.items(), key=itemgetter(1)))
     packed = b"".join(sorted(kept))

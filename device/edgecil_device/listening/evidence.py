@@ -14,7 +14,7 @@ from edgecil_core.types import Decibels, Floats, Seconds
 from edgecil_device.listening.stream import Decision
 
 # A sound reaches this far below its peak, unless that is too near the floor of its window.
-SOUND_DEPTH: Decibels = 20.0
+SOUND_DEPTH: Decibels = 15.0
 FLOOR_MARGIN: Decibels = 6.0
 MAX_PAUSE: Seconds = 0.5
 # Of two sounds that are about as loud, the later dominates.
@@ -24,8 +24,10 @@ FAINT: Decibels = -40.0
 FLOOR_RISE_A_SECOND: Decibels = 0.3
 # The first windows hold little of a sound and are often wrong. Until it has this much time's votes, the rest are 0.
 SURE_AFTER: Seconds = 0.8
-# A detector hears a sound in the hop in which it starts, and for this long after it ends.
-END_LAG: Seconds = 0.3
+# While the level stays the same, so does the sound. Its scores may then fall no faster than this.
+STEADY_HALF_LIFE: Seconds = 10
+# A detector answers about this long after a sound's start, and until this long after its end.
+DETECTOR_LAG: Seconds = 0.4
 _BEFORE_THE_START: Decibels = -200.0
 
 
@@ -58,6 +60,7 @@ class Witness:
         self._sure_steps = min(SURE_AFTER / step_seconds, 0.7 * window_steps)
         self._now, self._floor = 0, FAINT
         self._labels: list[str] = []
+        self._steady: Floats | float = 0
         self._votes: deque[_Vote] = deque()
 
     def evidence(self, decision: Decision, past_the_end: bool = False) -> list[Evidence]:
@@ -71,8 +74,8 @@ class Witness:
         now = self._time(self._now)
         found = [own] if (own := self._of_window(decision.window_scores, hop, past_the_end)) else []
         if decision.detector_scores is not None:
-            start = self._time(self._now - hop)
-            found.append(Evidence(now, start, max(now - milliseconds(END_LAG), start + 1), decision.detector_scores))
+            end = max(now - milliseconds(DETECTOR_LAG), 1)
+            found.append(Evidence(now, min(self._time(self._now - hop), end - 1), end, decision.detector_scores))
         return found
 
     def _of_window(self, scores: Floats, hop: int, past_the_end: bool) -> Evidence | None:
@@ -94,8 +97,14 @@ class Witness:
         self._votes.append(_Vote(oldest + first, oldest + end, scores))
         while self._votes[0].end <= oldest or len(self._votes) * hop > window + hop - 1:
             self._votes.popleft()
-        own = [vote.scores for vote in self._votes if vote.first <= oldest + peak < vote.end]
+        loudest = oldest + levels.index(max(levels[first:end]), first)
+        own = [vote.scores for vote in self._votes if vote.first <= loudest < vote.end]
         mean = np.add.reduce(own) / np.float32(max(len(own), self._sure_steps / hop))
+        if max(levels) - min(levels) < FLOOR_MARGIN:
+            mean = np.maximum(mean, self._steady * np.float32(0.5 ** (hop * self._step_seconds / STEADY_HALF_LIFE)))
+            self._steady = mean
+        else:
+            self._steady = 0
         return Evidence(self._time(self._now), self._time(max(oldest + first, 0)), self._time(oldest + end), mean)
 
     def _relabel(self, labels: list[str]) -> None:
@@ -103,7 +112,7 @@ class Witness:
         column_of = {label: column for column, label in enumerate(self._labels)}
         columns = [column_of.get(label, -1) for label in labels]
         self._votes = deque(vote._replace(scores=np.pad(vote.scores, (0, 1))[columns]) for vote in self._votes)
-        self._labels = labels
+        self._labels, self._steady = labels, 0
 
     def _time(self, step: int) -> int:
         return milliseconds(step * self._step_seconds)

@@ -88,7 +88,7 @@ class Service:
         self._of_ends = [Outbox("log", log.write)]
         self._jobs: list[Callable[[threading.Event], None]] = [self._keep_up]
         self.link = self._join_broker(config.mqtt) if config.mqtt else None
-        receivers = list(dict.fromkeys((*self._of_ends, *self._of_alerts)))
+        receivers = [*self._of_alerts, *self._of_ends]
         self.outboxes: list[Outbox[Event]] = [self._keeper, *receivers]
         self._unsent = UnsentEvents(store, config.scope, [outbox for outbox in receivers if outbox.name != "output"])
         self._ids: dict[tuple[str, str], int] = {}
@@ -200,8 +200,9 @@ class Service:
             topic = f"{link.topics.device(self.name)}/{'events' if event.ongoing else 'ended'}"
             link.deliver(topic, msgspec.json.encode(event.fields()))
 
-        self._of_alerts.append(outbox := Outbox("broker", deliver))
-        self._of_ends.append(outbox)
+        # Apart, so that a broker that refuses the ends holds up no alert.
+        self._of_alerts.append(Outbox("broker", deliver))
+        self._of_ends.append(Outbox("ends topic", deliver))
         self._jobs += [show_sensors, Agent(link, self.model.installer, self.name, self.problem, self.activity.read).run]
         return link
 

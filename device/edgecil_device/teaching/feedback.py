@@ -15,7 +15,7 @@ from edgecil_device.active_model import ActiveModel
 from edgecil_device.state.history import Teach
 
 # Of `Taught.stands_out`.
-WELL, FAIRLY = 0.8, 0.6
+WELL, FAIRLY = 0.8, 0.68
 FAINT: Decibels = 6
 # Another detector that alerts at this share of a lesson's views may be confused with it.
 _CONFUSING_SHARE = 0.3

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import edgecil
 from edgecil.demos import sounds
 from edgecil_device.service.receivers import outbox
-from support import TRAINED, rng
+from support import TRAINED, beeps, in_room, rng
 from support.parts import Mosquitto, Served, Subscriber, free_port, home_made_authority, wait_until, web_server
 
 STATE_FILES = ["state.sqlite", "state.backup.sqlite", "state.lock", "events.sqlite"]
@@ -150,11 +150,12 @@ def test_the_log_keeps_to_its_cap(bundle, tmp_path):
     with Served(*configured(tmp_path, bundle, "[log]", "file = 'log/e.jsonl'", "megabytes = 0.002")) as device:
         device.hear(scene(*TRAINED * 5))
         last = [device.next_json() for _ in range(20)][-1]
-        wait_until(lambda: not device.get("/health")["receivers"]["log"]["waiting"])
+        wait_until(lambda: str(last["id"]) in "".join(x.read_text() for x in Path(tmp_path, "log").glob("*.jsonl")))
+        ended = wait_until(lambda: [x for x in device.get("/api/events") if x["id"] == last["id"] and not x["ongoing"]])
     logs = sorted(Path(tmp_path, "log").iterdir())
     assert (
         1_000 < sum(x.stat().st_size for x in logs) <= 2_000
-        and json.loads(logs[0].read_text().splitlines()[-1]) == last
+        and json.loads(logs[0].read_text().splitlines()[-1]) == ended[0]
     )
 
 
@@ -162,10 +163,8 @@ def test_a_full_disk_does_not_stop_detection(bundle, tmp_path):
     with Served(*configured(tmp_path, bundle)) as device:
         resource.prlimit(device.process.pid, resource.RLIMIT_FSIZE, (100, resource.RLIM_INFINITY))
         device.hear(scene("siren", "knock"))
-        assert [(x["label"], x["id"]) for x in (device.next_json(), device.next_json())] == [
-            ("siren", None),
-            ("knock", None),
-        ]
+        assert [device.next_json()["label"] for _ in range(2)] == ["siren", "knock"]
+        wait_until(lambda: device.get("/health")["receivers"]["state"]["problem"])
         assert "full" in wait_until(lambda: device.get("/health")["receivers"]["log"]["problem"])
         resource.prlimit(device.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         wait_until(lambda: not device.get("/health")["receivers"]["log"]["waiting"])
@@ -268,3 +267,25 @@ def test_an_old_will_does_not_mark_a_working_device_offline(bundle, broker, tmp_
             if changed:
                 old.process.kill()
             wait_until(lambda: "offline" in said() and said()[-1] == "online", 30 if changed else 10)
+
+
+def test_an_alert_is_sent_with_its_id_while_the_sound_goes_on_and_its_end_follows(model, bundle, broker, tmp_path):
+    model.teach("timer", [in_room(beeps(1_000, 0.5, 0.5), seed=seed) for seed in range(3)])
+    audio, root = in_room(beeps(1_000, 0.5, 0.5, seconds=12), before=5), "edgecil/devices/hall"
+    with (
+        Subscriber(broker.port) as subscriber,
+        Served(*configured(tmp_path, bundle, "[mqtt]", f"broker = '{broker.address}'")) as device,
+    ):
+        wait_until(lambda: subscriber.last.get(f"{root}/sources/pipe/sounds/timer") == "OFF")
+        device.hear(audio[: 6 * 16_000])
+        alert = subscriber.events.get(timeout=30)
+        assert (alert["label"], alert["ongoing"], alert["id"]) == ("timer", True, device.next_json()["id"])
+        wait_until(lambda: [(x["id"], x["ongoing"]) for x in device.get("/api/events")] == [(alert["id"], True)])
+        wait_until(lambda: subscriber.last[f"{root}/sources/pipe/sounds/timer"] == "ON")
+        device.hear(audio[6 * 16_000 :])
+        ended = json.loads(wait_until(lambda: subscriber.last.get(f"{root}/ended")))
+        assert ended == alert | {"ongoing": False, "score": ended["score"], "end": pytest.approx(16.5, abs=0.5)}
+        wait_until(lambda: device.get("/api/events") == [ended])
+        wait_until(lambda: subscriber.last[f"{root}/sources/pipe/sounds/timer"] == "OFF")
+        assert subscriber.events.empty() and [x.end for x in model.events()] == [ended["end"]]
+        assert json.loads((tmp_path / "state/events.jsonl").read_text()) == ended

@@ -148,7 +148,7 @@ def test_taught_classes_travel_in_a_small_file(model, bundle, state, cnn14, tmp_
     cli("load", file, "-m", bundle, "--state", tmp_path / "other")
     model.forget("bird")
     assert edgecil.load(bundle, tmp_path / "other").classify(clip("chime")) == model.classify(clip("chime"))
-    assert file.stat().st_size < 20_000
+    assert file.stat().st_size < 5 * 65_000
     with pytest.raises(EdgecilError, match="another backbone"):
         edgecil.load(cnn14).load_taught(file)
     file.write_bytes(file.read_bytes()[:-9] + bytes(9))
@@ -156,11 +156,16 @@ def test_taught_classes_travel_in_a_small_file(model, bundle, state, cnn14, tmp_
         model.load_taught(file)
 
 
-def test_the_state_holds_one_embedding_for_a_clip_and_no_audio(model, state):
-    model.teach("chime", clips("chime"))
-    assert {path.name for path in state.iterdir()} == {"state.sqlite", "state.backup.sqlite", "state.lock"}
-    (stored,) = sqlite3.connect(state / "state.sqlite").execute("SELECT sum(length(data)) FROM records").fetchone()
-    assert stored < 5 * 730 * 4 + 200
+def test_the_state_holds_no_audio_and_no_more_for_a_longer_take(bundle, tmp_path):
+    def stored(seconds):
+        edgecil.load(bundle, state := tmp_path / str(seconds)).teach(
+            "buzz", sounds.synthesize("buzzer", rng(), seconds)
+        )
+        assert {path.name for path in state.iterdir()} == {"state.sqlite", "state.backup.sqlite", "state.lock"}
+        return sqlite3.connect(state / "state.sqlite").execute("SELECT sum(length(data)) FROM records").fetchone()[0]
+
+    # One embedding, a take's views, and the planes.
+    assert stored(2) == stored(8) < 730 * 4 + 101 * 576 + 2 * 577 * 4 + 500
 
 
 def test_another_models_lessons_are_kept_and_not_used(model, cnn14, state, caplog):

@@ -155,7 +155,10 @@ def test_a_listener_swaps_bundles_in_the_middle_of_a_sound_and_misses_none(
             paired.install(write(10, new.pack(), "bundle"))
         heard += listener.push(Block(chunk, 16_000, number / 10, time.monotonic()))
     assert not same_shape or [x.time for x in decisions] == pytest.approx(np.arange(1, 211) / 10)
-    assert [(x.label, round(x.start)) for x in heard + listener.finish()] == list(zip(names, (2, 9, 16), strict=True))
+    heard += listener.finish()
+    for ongoing in (True, False):
+        reports = [(x.label, round(x.start)) for x in heard if x.ongoing == ongoing]
+        assert reports == list(zip(names, (2, 9, 16), strict=True))
     assert decisions[-1].embedding_id == new.model_id
 
 
