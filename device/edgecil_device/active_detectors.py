@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from edgecil_core.detectors.features import TICK_SLICES
+from edgecil_core.detectors.bank import everyday_bank
+from edgecil_core.detectors.features import TICK_SLICES, unpack_views
 from edgecil_core.detectors.learning import Fits, SoundTakes, learn
 from edgecil_core.detectors.planes import scores_of
 from edgecil_core.detectors.rhythm import RHYTHM_SLICES, Beep, agreed
@@ -17,6 +18,8 @@ from edgecil_device.state.history import Knowledge
 
 # The most that a beep scores until its rhythm is the taught one. It keeps an event open, and opens none by default.
 OTHER_RHYTHM_SCORE = 0.3
+# Behind a sound with this margin, the other detectors look again.
+SURE_MARGIN = 0.2
 
 
 class ActiveDetectors:
@@ -47,6 +50,11 @@ class ActiveDetectors:
         """The taught labels that have none, and so are heard only in a quiet room."""
         return sorted({label for label in self._knowledge.counts if label}.difference(self.labels))
 
+    def gists_of(self, labels: Sequence[str]) -> Floats:
+        """[labels, size]: the direction of each one's mean view."""
+        means = [unpack_views(b"".join(x.gist for x in sorted(self._takes[label]))).mean(0) for label in labels]
+        return everyday_bank().whitening.directions(np.array(means))
+
     def beeps_of(self, label: str) -> set[Beep]:
         """Empty where its rhythm is not checked. A corrected event, which has no gist, may have had any."""
         takes = self._takes[label]
@@ -66,7 +74,8 @@ class DetectorScorer:
     def __init__(self, detectors: ActiveDetectors, labels: Sequence[str]) -> None:
         own, sole = set(detectors.labels), detectors.sole_labels()
         self._columns = np.flatnonzero([label in own for label in labels])
-        self._planes = detectors.fits.planes_of([labels[column] for column in self._columns.tolist()])
+        detected = [label for label in labels if label in own]
+        self._planes, self._gists = detectors.fits.planes_of(detected), detectors.gists_of(detected)
         beeps = ((column, detectors.beeps_of(labels[column])) for column in self._columns.tolist())
         self._beeps = {column: own for column, own in beeps if own}
         # 1 for a label whose score from the window counts, and 0 for the others.
@@ -75,8 +84,13 @@ class DetectorScorer:
     def scores(self, views: Floats, slices: Floats) -> Floats:
         """[views, labels]. `slices` end with the last view, and start `RHYTHM_SLICES` before the first."""
         scores = np.zeros((len(views), len(self.window_mask)), np.float32)
-        scores[:, self._columns] = scores_of(self._planes.margins(views))
-        if self._beeps and np.maximum.reduce(scores, None) > OTHER_RHYTHM_SCORE:
+        margins = self._planes.margins(views)
+        if (best := np.maximum.reduce(margins, None)) > SURE_MARGIN and len(self._columns) > 1:
+            sure = margins.max(1) > SURE_MARGIN
+            behind = self._planes.margins_behind(views[sure], self._gists[margins[sure].argmax(1)])
+            margins[sure] = np.maximum(margins[sure], behind)
+        scores[:, self._columns] = scores_of(margins)
+        if self._beeps and scores_of(best) > OTHER_RHYTHM_SCORE:
             self._check_rhythms(scores, slices)
         return scores
 

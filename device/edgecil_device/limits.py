@@ -49,8 +49,10 @@ _LIMITS = (
 
 
 def has_room_for_takes(change: Teach, active: ActiveModel) -> bool:
+    # The last tenth is kept for corrections.
+    most_views = MAX_VIEWS * (1 if change.is_correction else 0.9)
     detectors = {*active.detectors.labels, *(x.label for x in change.examples if x.label and not x.apart)}
-    return len(detectors) <= MAX_DETECTORS and views_in(change.examples) + views_of(active) <= MAX_VIEWS
+    return len(detectors) <= MAX_DETECTORS and views_in(change.examples) + views_of(active) <= most_views
 
 
 def require_within_limits(before: ActiveModel, after: ActiveModel) -> None:

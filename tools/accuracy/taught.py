@@ -154,24 +154,29 @@ def _corrected(home: Home, model: Model, label: str, wrong: Sequence[Floats], tr
 
 
 def _summary(name: str, results: list[Floats]) -> str:
+    if not results:
+        return f"{name}: no false alarm to correct"
     stopped, before, after = 100 * np.mean(results, 0)
     true = f"true {before:.1f}% before, {after:.1f}% after"
     return f"{name}, {len(results)} corrections: {stopped:.1f}% of replays stop; {true}"
 
 
 def corrections(home: Home) -> Iterator[str]:
-    """A taught label's false alarms come from the other sounds, untaught, and from itself a semitone off."""
-    others, detuned, built_in = list[Floats](), list[Floats](), list[Floats]()
+    """False alarms come from chores, talk, alert sounds, and for a taught label also from itself out of tune."""
+    chores = list(map(home.maker.trimmed, home.pools["other"]))
+    alerts = [sound for sounds in home.by_folder("known").values() for sound in sounds]
+    others = [*chores, *alerts, *map(home.maker.trimmed, home.pools["talk"])]
+    model, taught, built_in = home.device(list(home.sounds)), list[Floats](), list[Floats]()
+    raised = [{event.label for event in model.listen(home.heard(sound))} for sound in others]
     for label, sounds in home.sounds.items():
-        model = home.device([label])
-        true = [home.heard(home.later(label), behind=behind) for behind in CONDITIONS * 5]
-        others += _corrected(home, model, label, [x[0] for other, x in home.sounds.items() if other != label], true)
-        detuned += _corrected(
-            home, model, label, [soxr.resample(sounds[0], RATE, RATE * x) for x in (0.94, 1.06)], true
-        )
-    yield _summary("taught, other sounds", others)
-    yield _summary("taught, a semitone off", detuned)
-    model, chores = home.device(), list(map(home.maker.trimmed, home.pools["other"]))
+        wrong = [sound for sound, labels in zip(others, raised, strict=True) if label in labels][:12]
+        wrong += [soxr.resample(sounds[0], RATE, RATE * x) for x in (0.94, 0.97, 1.03, 1.06)]
+        true = [home.heard(home.later(label), behind=behind) for behind in CONDITIONS * 6]
+        own = list(_corrected(home, model, label, wrong, true))
+        yield f"  {_summary(label, own)}"
+        taught += own
+    yield _summary("taught", taught)
+    model = home.device()
     raised = [{event.label for event in model.listen(home.heard(sound))} for sound in chores]
     for label, sounds in home.by_folder("known").items():
         if wrong := [sound for sound, labels in zip(chores, raised, strict=True) if label in labels]:

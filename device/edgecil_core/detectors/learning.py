@@ -32,7 +32,7 @@ class Weight(NamedTuple):
         return min(self.together / count, self.each_at_most)
 
 
-SOUND, DECOYS, RIVAL, CORRECTION, BACKGROUND = Weight(340), Weight(70), Weight(120, 3), Weight(400), Weight(600, 40)
+SOUND, DECOYS, RIVAL, CORRECTION, BACKGROUND = Weight(340), Weight(70), Weight(120, 3), Weight(800), Weight(600, 40)
 # A negative counts from this margin on.
 NEAR_MARGIN = ALERT_MARGIN - 0.3
 # Takes that agree less are different sounds of one kind.

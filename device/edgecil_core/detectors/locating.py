@@ -13,7 +13,7 @@ from edgecil_core.types import Decibels, Floats, Truth
 # A sound is on while it is within this of its peak. Its echo is kept for a few slices more.
 _DEPTH: Decibels = 15
 _TAIL_SLICES = 10
-# A take is quiet if this many slices at one end stay near its floor, and far under its peak.
+# A take is quiet if this many slices at each end stay near its floor, and far under its peak.
 _END_SLICES = 12
 _STEADY: Decibels = 6
 _MOST_JUDGED_SLICES, _MOST_COMPARED = 750, 6
@@ -38,11 +38,7 @@ def locate(takes: Sequence[Floats]) -> list[Located]:
     are_quiet = list(map(_is_quiet, takes))
     if all(are_quiet):
         return [_cut(take, np.ones(len(take), bool)) for take in takes]
-    # With its own start, played backwards, as its past.
-    views = [
-        ViewStream().push(np.pad(take, ((_PAST, 0), (0, 0)), "symmetric"))[_PAST // TICK_SLICES :] for take in takes
-    ]
-    directions = list(map(everyday_bank().whitening.directions, views))
+    directions = list(map(_directions_in, takes))
     ends = np.concatenate([end for take in takes for end in (take[:_END_SLICES], take[-_END_SLICES:])])
     ceiling, found = np.quantile(ends, 0.9, 0), []
     for number, take in enumerate(takes):
@@ -50,6 +46,12 @@ def locate(takes: Sequence[Floats]) -> list[Located]:
         is_likely = _likely(take, directions[number], others, ceiling) | are_quiet[number]
         found.append(_cut(take, np.pad(is_likely.repeat(TICK_SLICES), (0, len(take) % TICK_SLICES), "edge")))
     return found
+
+
+def _directions_in(take: Floats) -> Floats:
+    """For each tick. The take's own start, played backwards, stands for what came before."""
+    views = ViewStream().push(np.pad(take, ((_PAST, 0), (0, 0)), "symmetric"))
+    return everyday_bank().whitening.directions(views[_PAST // TICK_SLICES :])
 
 
 def _decibels(slices: Floats) -> Floats:

@@ -9,7 +9,7 @@ from edgecil_core.types import Floats
 
 PLANES = 2
 # The margin that gives about 0.2 false alarms in a busy hour. It scores the default threshold.
-ALERT_MARGIN = -0.05
+ALERT_MARGIN = 0.02
 _FEW = 4
 _SLOPE, _HIGHEST = 5, 0.99
 _ODDS_AGAINST = float((_HIGHEST / defaults.THRESHOLD - 1) * np.exp(_SLOPE * ALERT_MARGIN))
@@ -24,7 +24,7 @@ class Planes:
         # One product gives the margins, and what whitening takes from a view's length.
         self._matrix = np.hstack((whitening.damped(flat[:, :-1]).T, whitening.axes * np.sqrt(1 - whitening.gains**2)))
         self._centre, self._biases = whitening.centre, flat[:, -1].copy()
-        self._shape = -1, PLANES, len(planes)
+        self._planes, self._shape = flat[:, :-1], (-1, PLANES, len(planes))
 
     def margins(self, views: Floats) -> Floats:
         """[views, detectors]."""
@@ -34,6 +34,13 @@ class Planes:
         margins, taken = projected[:, : len(self._biases)], projected[:, len(self._biases) :]
         margins /= np.sqrt(np.vecdot(centred, centred) - np.vecdot(taken, taken))[:, None]
         margins += self._biases
+        return np.maximum.reduce(margins.reshape(self._shape), 1)
+
+    def margins_behind(self, views: Floats, heard: Floats) -> Floats:
+        """The same, once the direction of a sound that is heard in each view is taken out. It may hide another."""
+        directions = everyday_bank().whitening.directions(views)
+        directions -= np.vecdot(directions, heard)[:, None] * heard
+        margins = directions @ self._planes.T / np.sqrt(np.vecdot(directions, directions))[:, None] + self._biases
         return np.maximum.reduce(margins.reshape(self._shape), 1)
 
 

@@ -16,7 +16,7 @@ CLOSING_SHARE = 0.5
 LOWEST_THRESHOLD = 1e-6
 # A repeat takes this long to be recognized.
 _RECOGNITION: Seconds = 1
-_KEPT_MOMENTS = 6
+_KEPT_VIEWS = 32
 # A sound that ended longer ago is no longer in the detectors' views.
 _VIEW_MS = 500
 
@@ -35,7 +35,7 @@ class _Sound:
     embedding_id: str = ""
     embedding: Floats = field(default_factory=lambda: np.zeros(1, np.float32))
     _weight: float = 0.0
-    _moments: list[tuple[float, bytes]] = field(default_factory=list)
+    _views: list[tuple[float, bytes]] = field(default_factory=list)
 
     def extend(self, evidence: Evidence, score: float, decision: Decision) -> None:
         """The embedding is the mean of its windows, by score. The views are those of its best moments."""
@@ -48,7 +48,7 @@ class _Sound:
         self.embedding = self.embedding + (decision.embedding - self.embedding) * (score / self._weight)
         self.domain, self.embedding_id = decision.domain, decision.embedding_id
         if decision.views is not None and evidence.time - evidence.end <= _VIEW_MS:
-            self._moments = heapq.nlargest(_KEPT_MOMENTS, {*self._moments, (score, pack_views(decision.views[-3:]))})
+            self._views = heapq.nlargest(_KEPT_VIEWS, {*self._views, *((score, pack_views(x)) for x in decision.views)})
 
     def event(self, label: str, ongoing: bool) -> Event:
         return Event(
@@ -61,7 +61,7 @@ class _Sound:
             alerted=(self.alerted or 0) / 1_000,
             embedding_id=self.embedding_id,
             embedding=self.embedding.astype("<f4").tobytes(),
-            views=b"".join(views for _, views in self._moments),
+            views=b"".join(view for _, view in self._views),
         )
 
 
