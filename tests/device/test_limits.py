@@ -27,6 +27,7 @@ from edgecil_device.teaching.taught_file import write_taught
 from support import clip, rng
 from support.parts import Served, wait_until
 
+pytestmark = pytest.mark.slow
 MOST_MEGABYTES = 350
 # Seconds of CPU. It ends a job that grows by the square, and times nothing.
 CAPPED = """import atexit, resource, runpy, sys

@@ -165,6 +165,7 @@ def counted_from_listen(street, *options):
     return Counter(label for *_, label in found), +false_alarms
 
 
+@pytest.mark.slow
 def test_on_real_sounds_the_counts_and_those_for_a_budget_are_listens(street):
     lines = json_lines("evaluate", "--events", street, "--false-alarms", 6, "--cooldown", 1)
     kept = [line | line["within_budget"] for line in lines]
@@ -182,6 +183,7 @@ def test_on_real_sounds_the_counts_and_those_for_a_budget_are_listens(street):
 
 
 @pytest.mark.parametrize("which", [None, "bundle", "two_domains", "yamnet_bundle"])
+@pytest.mark.slow
 def test_the_sweep_is_what_each_threshold_gives(street, request, which, tmp_path):
     """With no cool-down, for there the detector must guess."""
     model, options = which and request.getfixturevalue(which), {"cooldown": 0, "hold": 1, "hop": 0.3}

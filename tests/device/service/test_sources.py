@@ -23,6 +23,7 @@ def becomes(device, code, saying=""):
     wait_until(lambda: (found := device.request("/health"))[0] == code and saying in (found[1]["problem"] or ""))
 
 
+@pytest.mark.slow
 def test_a_microphone_that_is_missing_silent_frozen_or_killed_is_reported_and_picked_up(bundle, sound_server):
     with Served("-m", bundle, "-i", "pulse") as device:
         becomes(device, 503, "No microphone")
@@ -85,6 +86,7 @@ def test_a_sound_that_goes_on_is_reported_once_while_it_does(model, bundle, stat
         assert device.next_json()["label"] == "knock"
 
 
+@pytest.mark.slow
 def test_a_slow_worker_drops_and_counts_audio_and_a_stuck_one_starves_the_watchdog(bundle, tmp_path, monkeypatch):
     reading, writing = os.pipe()
     delays, stuck, hear = [], threading.Event(), SourcePipeline.hear

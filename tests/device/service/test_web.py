@@ -30,6 +30,7 @@ def page():
         yield browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
 
 
+@pytest.mark.slow
 def test_a_phone_teaches_a_sound_sees_it_and_stops_a_false_alarm(server, page):
     server.hum()
     requests, errors = [], []

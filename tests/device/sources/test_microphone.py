@@ -12,6 +12,7 @@ from support import Running, cli, json_lines, rng
 from support.parts import SoundServer
 
 
+@pytest.mark.slow
 def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):
     with Running("listen", "-m", bundle, "-i", "pulse", "--json") as listen:
         listen.wait_for("Listening to pulse")
@@ -74,6 +75,7 @@ def test_doctor_reports_an_engine_that_crashes_and_times_the_other(bundle, play,
 
 
 @pytest.mark.parametrize(("channel", "label"), [((), "siren"), (("--channel", 6), "buzzer")])
+@pytest.mark.slow
 def test_an_arrays_playback_is_heard_only_if_it_is_picked(bundle, monkeypatch, channel, label):
     siren, buzzer = sounds.scene(["siren"], rng(), 8, 1), sounds.scene(["buzzer"], rng(), 8, 1)
     with SoundServer(channels=6) as server:

@@ -56,6 +56,7 @@ def damaged(data, chance):
     return bytes(data)
 
 
+@pytest.mark.slow
 def test_after_any_of_200_kinds_of_damage_it_starts_with_everything_and_goes_on_learning(
     used, bundle, state, update, tmp_path, caplog
 ):

@@ -94,6 +94,7 @@ def test_two_at_once_are_both_heard(starter):
 
 
 @pytest.mark.parametrize(("name", "engine"), [("bundle", "onnx"), ("cnn14", "tflite"), ("yamnet_bundle", "tflite")])
+@pytest.mark.slow
 def test_every_backbone_hears_it_through_noise_in_any_chunks(request, state, name, engine):
     model = edgecil.load(request.getfixturevalue(name), state, engine=engine)
     model.teach("my bell", takes(CHIME), 16_000)
@@ -110,6 +111,7 @@ LESSONS = {"bell": CHIME, "other bell": CHIME[::-1].copy(), "alarm": ALARM, None
 
 @settings(max_examples=4)
 @given(st.permutations(list(LESSONS)))
+@pytest.mark.slow
 def test_any_order_of_teaching_gives_the_same_detectors(tmp_path_factory, order):
     def scores(names, step):
         model = edgecil.load(state=tmp_path_factory.mktemp("state"))

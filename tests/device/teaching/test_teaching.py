@@ -47,6 +47,7 @@ def test_a_lone_class_does_not_claim_every_sound(model):
 
 @settings(max_examples=5)
 @given(st.permutations([(name, seed) for name in ("chime", "chirp", None) for seed in (1, 2)]))
+@pytest.mark.slow
 def test_any_order_of_teaching_gives_the_same_head(bundle, tmp_path_factory, lessons):
     def scores(ordered):
         model = edgecil.load(bundle, tmp_path_factory.mktemp("state"))
@@ -182,6 +183,7 @@ def test_processes_and_threads_teaching_at_once_lose_nothing(model, bundle, stat
     assert model.taught == {"chime": 9} | {f"{name}-{number}": 2 for name in range(3) for number in range(6)}
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_whole_lessons(bundle, state):
     for name, delay in enumerate(rng().uniform(0, 0.1, 12)):
         with teacher(bundle, state, name, 999) as process:

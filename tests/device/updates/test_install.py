@@ -173,6 +173,7 @@ def _install(bundle, state, path, ready, most_bytes=resource.RLIM_INFINITY):
         ready.send(str(error))
 
 
+@pytest.mark.slow
 def test_after_any_of_200_kills_or_a_full_disk_it_starts_whole(paired, write, bundle, two_domains, state, tmp_path):
     paired.teach("chime", clips("chime", 2))
     paths = write(10), write(10, open_bundle(two_domains).pack(), "bundle")

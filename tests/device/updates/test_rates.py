@@ -57,6 +57,7 @@ def test_a_meter_holds_one_hour_of_one_revision():
 @pytest.mark.parametrize(
     ("sound", "cause", "by_broker"), [("chime", "'chime' jumped", True), (None, "'siren' fell to nothing", False)]
 )
+@pytest.mark.slow
 def test_a_rollout_stops_at_a_device_whose_events_change(bundle, model, broker, tmp_path, sound, cause, by_broker):
     model.teach("chime", clips("chime", 3))
     model.save_taught(taught := tmp_path / "chime.taught")
