@@ -99,7 +99,7 @@ class Link:
         self._id = f"edgecil{(identity or uuid.uuid4().hex)[:16]}"
         self._acknowledgements: queue.SimpleQueue[tuple[int, Any]] | None = None
         self._marks: dict[bytes, threading.Event] = {}
-        self._fetching = threading.Lock()
+        self._fetching, self._delivering = threading.Lock(), threading.Lock()
         self._fetched: dict[str, bytes] = {}
         client = self._client = mqtt.Client(CallbackAPIVersion.VERSION2, self._id, protocol=mqtt.MQTTv5)
         client.on_connect = self._on_connect
@@ -150,7 +150,11 @@ class Link:
         self._client.publish(topic, payload, 0, retain)
 
     def deliver(self, topic: str, payload: bytes) -> None:
-        """Returns when the broker has accepted it, however long that takes. One thread at a time may call it."""
+        """Returns when the broker has accepted it, however long that takes."""
+        with self._delivering:
+            self._deliver(topic, payload)
+
+    def _deliver(self, topic: str, payload: bytes) -> None:
         while not (self.connected.wait(0.2) or self._closed):
             pass
         self._acknowledgements = acknowledgements = queue.SimpleQueue[tuple[int, Any]]()

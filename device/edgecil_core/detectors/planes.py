@@ -8,7 +8,7 @@ from edgecil_core.detectors.features import SIZE
 from edgecil_core.types import Floats
 
 PLANES = 2
-# The margin that gives about 0.2 false alarms in a busy hour. It scores the default threshold.
+# The margin that gave 0.2 false alarms a busy hour in validation. It scores the default threshold.
 ALERT_MARGIN = 0.02
 _FEW = 4
 _SLOPE, _HIGHEST = 5, 0.99

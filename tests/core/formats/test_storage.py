@@ -85,6 +85,7 @@ def test_what_a_release_stored_still_gives_its_scores(archive, tmp_path):
         result = models[expected["model"]].classify(tmp_path / expected["file"])
         assert (result.domain, result.scores) == (expected["domain"], pytest.approx(expected["scores"], abs=0.02))
     assert [event.label for event in models["onnx"].events()] == ["bell"]
+    assert "bell" in [event.label for event in models["tflite"].listen(tmp_path / "sounds" / "chime.wav")]
 
 
 def test_a_bundle_keeps_its_own_heads_settings_and_an_unknown_kind_asks_for_an_upgrade(bundle, tmp_path):

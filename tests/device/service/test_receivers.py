@@ -279,6 +279,7 @@ def test_an_alert_is_sent_with_its_id_while_the_sound_goes_on_and_its_end_follow
         wait_until(lambda: subscriber.last.get(f"{root}/sources/pipe/sounds/timer") == "OFF")
         device.hear(audio[: 6 * 16_000])
         alert = subscriber.events.get(timeout=30)
+        del alert["received"]
         assert (alert["label"], alert["ongoing"], alert["id"]) == ("timer", True, device.next_json()["id"])
         wait_until(lambda: [(x["id"], x["ongoing"]) for x in device.get("/api/events")] == [(alert["id"], True)])
         wait_until(lambda: subscriber.last[f"{root}/sources/pipe/sounds/timer"] == "ON")
