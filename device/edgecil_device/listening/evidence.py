@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgecil_core.detectors.features import TICK_SECONDS
 from edgecil_core.types import Decibels, Floats, Seconds
 from edgecil_device.listening.stream import Decision
 
@@ -59,6 +60,7 @@ class Witness:
         self._fading = [FADING_A_SECOND * step_seconds * step for step in range(window_steps)]
         self._sure_steps = min(SURE_AFTER / step_seconds, 0.7 * window_steps)
         self._now, self._floor = 0, FAINT
+        self._steps_past_the_end = 0
         self._labels: list[str] = []
         self._steady: Floats | float = 0
         self._votes: deque[_Vote] = deque()
@@ -73,7 +75,10 @@ class Witness:
         self._floor = min(self._floor + FLOOR_RISE_A_SECOND * hop * self._step_seconds, *levels)
         now = self._time(self._now)
         found = [own] if (own := self._of_window(decision.window_scores, hop, past_the_end)) else []
-        if decision.detector_scores is not None:
+        self._steps_past_the_end += hop * past_the_end
+        # The cut to silence is no sound. Only what the audio's last hop or tick held still counts.
+        is_real = (self._steps_past_the_end - hop) * self._step_seconds < TICK_SECONDS
+        if decision.detector_scores is not None and is_real:
             end = max(now - milliseconds(DETECTOR_LAG), 1)
             found.append(Evidence(now, min(self._time(self._now - hop), end - 1), end, decision.detector_scores))
         return found

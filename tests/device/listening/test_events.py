@@ -114,3 +114,10 @@ def test_the_sweep_counts_the_events_of_every_threshold(seed, detected, hold, co
         finders, is_false = match(events, truth)
         expected = [np.bincount(x, minlength=2) for x in (truth.labels[finders >= 0], events.labels[is_false])]
         assert counts.T.tolist() == np.array(expected).tolist()
+
+
+@pytest.mark.parametrize(("start", "is_heard"), [(97, True), (103, False)])
+def test_a_detector_hears_the_audios_last_moment_and_nothing_in_the_silence_after_it(start, is_heard):
+    witness, decided = Witness(0.1, WINDOW), decisions([("dog", start, start + 5, 0.9)], detected=True)
+    found = [x for now, decision in enumerate(decided, 1) for x in witness.evidence(decision, past_the_end=now > 100)]
+    assert any(evidence.scores.any() for evidence in found) == is_heard
