@@ -134,7 +134,7 @@ def explained(path: Path) -> Iterator[None]:
             os.access(x, os.W_OK) for x in (path, path.parent)
         )
         may_pass = isinstance(error, OSError) or is_read_only or name.startswith(_NO_FAULT_OF_THE_FILE)
-        if not may_pass or name == "SQLITE_IOERR_READ":
+        if not may_pass or name in ("SQLITE_IOERR_READ", "SQLITE_IOERR_SHORT_READ"):
             raise Damaged(path, error) from error
         raise (Locked if name.startswith("SQLITE_BUSY") else StateError)(
             f"Cannot use the state at {path}: {getattr(error, 'strerror', None) or error}.",
