@@ -5,12 +5,14 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import hypothesis
+import numpy as np
 import pytest
 
 import edgecil
 from edgecil.demos import sounds
+from edgecil_core.audio.reading import read_chunks
 from edgecil_core.formats.bundle import open_bundle
-from support import ROOT, TRAINED, need, rng, write_muffled
+from support import ROOT, TRAINED, need, rng, without_detectors, write_muffled
 from support.parts import Mosquitto, SoundServer
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -30,6 +32,15 @@ def shared():
     folder = ROOT.parent / "shared" / "data"
     need(folder.is_dir(), "the public recordings are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def television(shared):
+    """Real talk and music, a minute of each."""
+    home = shared / "home" / "train"
+    talk = [np.concatenate(list(read_chunks(path, 16_000))) for path in sorted((home / "talk").iterdir())[:70]]
+    music = np.concatenate(list(read_chunks(home / "music" / "inevitable.ogg", 16_000)))
+    return np.concatenate([x / x.std() for x in talk])[:960_000], music[:960_000] / music[:960_000].std()
 
 
 @pytest.fixture(scope="session")
@@ -64,6 +75,12 @@ def data(made):
 @pytest.fixture(scope="session")
 def run(made, data):
     return made("run", lambda out: edgecil.train(data, out))
+
+
+@pytest.fixture(scope="session")
+def plain_run(made, run):
+    """For the tests of what does not depend on detectors."""
+    return made("plain-run", lambda out: without_detectors(run).save(out))
 
 
 @pytest.fixture(scope="session")
@@ -112,6 +129,16 @@ def cnn14(made, data, cellar):
         edgecil.export(edgecil.adapt(run, cellar, domain="cellar", batches=20), out)
 
     return made("cnn14", make)
+
+
+@pytest.fixture(scope="session")
+def esc10(made, shared):
+    """A folder with the `run` and the `bundle` of its first four folds."""
+
+    def make(out):
+        edgecil.export(edgecil.train(shared / "esc10", out / "run", folds=[1, 2, 3, 4]), out / "bundle")
+
+    return made("esc10", make)
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ IN_ORDER = [
     "updates",
 ]
 # These need the internet or files that we do not have, or take minutes. Other tests run them on stand-ins.
-ONLY_PARSED = re.compile(r"import yamnet -o|import panns|compare-|-i - ")
+ONLY_PARSED = re.compile(r"import yamnet -o|import panns|compare-|-i - |runs/quiet")
 
 
 def examples(page):

@@ -13,6 +13,7 @@ from edgecil_core.detectors.planes import scores_of
 from edgecil_core.detectors.rhythm import RHYTHM_SLICES, Beep, agreed
 from edgecil_core.detectors.takes import Take, id_of
 from edgecil_core.domains.domain import Domain
+from edgecil_core.heads.scoring import Scorer
 from edgecil_core.types import Floats
 from edgecil_device.state.history import Knowledge
 
@@ -63,16 +64,15 @@ class ActiveDetectors:
 
     def sole_labels(self) -> set[str]:
         """Those that only their detector reports. A window's prototypes would add little but false alarms."""
-        knowledge = self._knowledge
-        uncovered = (examples.label for examples in knowledge.examples if not examples.covered)
-        return set(self.labels).difference(uncovered, self.fits.varied, map(knowledge.name_of, knowledge.built_in))
+        uncovered = (examples.label for examples in self._knowledge.examples if not examples.covered)
+        return set(self.labels).difference(uncovered, self.fits.varied)
 
 
 class DetectorScorer:
-    """Scores in the order of `labels`, of which any may have no detector."""
+    """Scores in the order of the scorer's labels, of which any may have no detector."""
 
-    def __init__(self, detectors: ActiveDetectors, labels: Sequence[str]) -> None:
-        own, sole = set(detectors.labels), detectors.sole_labels()
+    def __init__(self, detectors: ActiveDetectors, scorer: Scorer) -> None:
+        labels, own, sole = scorer.labels, set(detectors.labels), detectors.sole_labels() - scorer.heard_by_window
         self._columns = np.flatnonzero([label in own for label in labels])
         detected = [label for label in labels if label in own]
         self._planes, self._gists = detectors.fits.planes_of(detected), detectors.gists_of(detected)
@@ -80,6 +80,7 @@ class DetectorScorer:
         self._beeps = {column: own for column, own in beeps if own}
         # 1 for a label whose score from the window counts, and 0 for the others.
         self.window_mask = np.array([label not in sole for label in labels], np.float32)
+        self.needs_window = not scorer.window_labels <= sole
 
     def scores(self, views: Floats, slices: Floats) -> Floats:
         """[views, labels]. `slices` end with the last view, and start `RHYTHM_SLICES` before the first."""

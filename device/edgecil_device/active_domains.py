@@ -95,10 +95,14 @@ class ActiveDomains:
 
     def corrected(self, name: str, knowledge: Knowledge) -> dict[str, Floats]:
         """Each label's false alarms, as they would be heard in that domain."""
-        found: dict[str, list[Floats]] = {}
+        domain, found = self.by_name[name], dict[str, list[Floats]]()
+        for built_in, embeddings in domain.mistakes.items():
+            if label := knowledge.name_of(built_in):
+                found.setdefault(label, []).append(embeddings)
         for examples in knowledge.examples:
-            if label := examples.corrected_label:
-                embeddings, shift = self.carry(examples, self.by_name[name])
+            # A prototype with the right label outvotes another prototype, but not a detector.
+            if label := examples.against if domain.detectors else examples.corrected_label:
+                embeddings, shift = self.carry(examples, domain)
                 found.setdefault(label, []).extend([embeddings] if shift is None else [embeddings, embeddings + shift])
         return {label: np.concatenate(parts) for label, parts in found.items()}
 

@@ -18,6 +18,7 @@ from edgecil_core.heads.scoring import Scorer
 from edgecil_core.labels import clean_label, respelled
 from edgecil_device.active_detectors import ActiveDetectors, DetectorScorer
 from edgecil_device.active_domains import ActiveDomains
+from edgecil_device.earlier_starters import knowing_the_starter, starter_kept_for
 from edgecil_device.engines.backbone import Backbone
 from edgecil_device.state.history import Knowledge, Teach
 from edgecil_device.state.records import (
@@ -97,11 +98,13 @@ class ActiveModel:
     def read(cls, choice: ModelChoice, records: Records, earlier: "ActiveModel | None") -> "ActiveModel":
         """What has not changed is shared with `earlier`."""
         bundle_entry = max(records.find(BUNDLE, (choice.place,)), default=None)
-        if earlier and earlier.bundle_entry == bundle_entry:
+        kept = None if bundle_entry else starter_kept_for(choice.named, records)
+        if earlier and earlier.bundle_entry == bundle_entry and (bundle_entry or earlier.kept_starter == kept):
             backbone = earlier.backbone
         else:
             stored = records.value(BUNDLE, bundle_entry) if bundle_entry else choice.named
-            backbone = Backbone(stored, choice.engine, choice.threads)
+            stored = starter.earlier_starter(kept) if kept else stored
+            backbone = Backbone(knowing_the_starter(stored, choice.named), choice.engine, choice.threads)
             earlier = None
         owners = backbone.stored.known_ids
         domains = ActiveDomains.read(backbone.stored, records, earlier.domains if earlier else None)
@@ -141,6 +144,12 @@ class ActiveModel:
         return self.backbone.stored
 
     @property
+    def kept_starter(self) -> str | None:
+        """The id of an earlier starter that runs in place of the package's, for the adapters that were made for it."""
+        is_kept = not self.bundle_entry and self.stored.model_id != self.choice.named.model_id
+        return self.stored.model_id if is_kept else None
+
+    @property
     def revision(self) -> int:
         return revision_of(self.installs)
 
@@ -159,17 +168,24 @@ class ActiveModel:
     def scorer(self, domain: str, table: PrototypeTable | None = None) -> Scorer:
         """`table` saves making the domain's table again."""
         if domain not in self._scorers:
-            built_in = len(self.domains.by_name[domain].info.prototypes)
-            corrected = self.domains.corrected(domain, self.knowledge)
-            self._scorers[domain] = Scorer(table or self.table(domain), self._tags, built_in, self._only, corrected)
+            own = self.domains.by_name[domain]
+            self._scorers[domain] = Scorer(
+                table or self.table(domain),
+                detectors=own.detectors and own.detectors.renamed(self.knowledge.name_of),
+                tagger=self.stored.tagger,
+                tags=self._tags,
+                stored=len(own.info.prototypes),
+                only=self._only,
+                corrected=self.domains.corrected(domain, self.knowledge),
+            )
         return self._scorers[domain]
 
     def detector_scorer(self, domain: str) -> DetectorScorer | None:
         """For the labels of the domain's `scorer`, if any has a detector."""
         if domain not in self._detector_scorers:
-            labels = self.scorer(domain).labels
-            is_needed = not set(self.detectors.labels).isdisjoint(labels)
-            self._detector_scorers[domain] = DetectorScorer(self.detectors, labels) if is_needed else None
+            scorer = self.scorer(domain)
+            is_needed = not set(self.detectors.labels).isdisjoint(scorer.labels)
+            self._detector_scorers[domain] = DetectorScorer(self.detectors, scorer) if is_needed else None
         return self._detector_scorers[domain]
 
     def untaught(self, domain: str) -> "ActiveModel":

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from edgecil_device.diagnostics.inspection import Summary, UpdateSummary
     from edgecil_device.event import Event
 
+_EARLIER_STARTER = "This is an earlier starter. For the new one, make its adapters again with `edgecil adapt starter`."
+
 
 @command()
 @click.argument("files", nargs=-1, required=True)
@@ -140,6 +142,7 @@ def _describe_model(summary: "Summary") -> str:
         f"{'overlapping ' if summary.multi_label else ''}labels ({len(summary.labels)}): {', '.join(summary.labels)}",
         *(f"taught here: {label}, {count} examples" for label, count in summary.taught.items()),
         *([advice_on(summary.needs_takes)] if summary.needs_takes else []),
+        *([_EARLIER_STARTER] if summary.is_earlier_starter else []),
         *([f"taught here: background, {summary.background_examples} examples"] if summary.background_examples else []),
         *(
             f"{x.method}{_in_domain(x.domain)}: {len(x.labels)} classes, {x.clips} clips, "

@@ -11,16 +11,20 @@ from edgecil.cli.output import percent, report_skipped, show, table
 from edgecil_core import defaults
 
 if TYPE_CHECKING:
-    from edgecil_core.formats.run import Run
+    from collections.abc import Sequence
+
+    from edgecil_core.formats.run import DetectorRecord, Run
 
 
 @command()
 @click.argument("data")
 @options.out
 @click.option("--from", "from_run", metavar="RUN|starter", help="Start from its backbone. --epochs fine-tunes it.")
+@click.option("--background", metavar="PATH", help="Recordings that hold none of the sounds, to learn to ignore.")
 @options.folds
 @options.channel
 @options.recipe
+@click.option("--detectors/--no-detectors", default=None, help="Without them, it is only fit to classify clips.")
 @options.as_json
 def train(data: str, out: str, as_json: bool, **settings: Any) -> None:
     """Train a model. After an interruption, the same command goes on where it stopped."""
@@ -70,14 +74,27 @@ def extend(run: str, data: str, out: str, as_json: bool, **settings: Any) -> Non
 def _show_stage(run: "Run", out: str, as_json: bool) -> None:
     stage = run.info.stages[-1]
     clips, held_out = len(stage.clips), len(stage.validation_clips)
-    text = f"Learned {len(stage.labels)} classes from {clips} clips, and saved {out}."
-    if held_out:
+    classes = "1 class" if len(stage.labels) == 1 else f"{len(stage.labels)} classes"
+    text = f"Learned {classes} from {clips} clips, and saved {out}."
+    if held_out and len(run.labels) > 1:
         text += f"\nValidation accuracy: {percent(stage.validation_accuracy)} on {held_out} held-out clips."
     if stage.settings:
         text += "\n" + ", ".join(f"{name} {value}" for name, value in options.given(stage.settings).items())
+    if stage.detectors:
+        text += "\n" + _describe_detectors(stage.detectors)
     fields = {"run": out, "labels": run.labels, "clips": clips, "validation_accuracy": stage.validation_accuracy}
-    show(fields | {"settings": stage.settings}, text, as_json)
+    show(fields | {"settings": stage.settings, "detectors": stage.detectors}, text, as_json)
     report_skipped(stage.skipped)
+
+
+def _describe_detectors(records: "Sequence[DetectorRecord]") -> str:
+    rows = [["detector, on mixtures", "found in quiet", "under noise", "false alarms a busy hour"]]
+    rows += [[x.label, f"{x.quiet:.0%}", f"{x.noisy:.0%}", f"{x.false_alarms_per_hour:.1f}"] for x in records]
+    advice = (
+        "Where a detector misses sounds in quiet, the loudest sound's class fills in, later and less surely.\n"
+        "More clips, --background and --from starter make detectors better. `edgecil evaluate --events` measures both."
+    )
+    return table(rows) + (f"\n{advice}" if any(x.quiet < 0.95 for x in records) else "")
 
 
 @command()

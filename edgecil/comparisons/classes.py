@@ -15,9 +15,10 @@ import numpy as np
 from edgecil import plots
 from edgecil.comparisons.splits import choose_split, split_for_test
 from edgecil.training import readout
+from edgecil.training.background import read_with_background
 from edgecil.training.class_methods.fine_tuning import MethodSettings
 from edgecil.training.extend import METHODS, extend_on
-from edgecil.training.train import read_corpus, train_on
+from edgecil.training.train import front_end_for, train_on
 from edgecil_core import defaults
 from edgecil_core.datasets.clips import Clip, labels_of, require_single_label
 from edgecil_core.datasets.corpus import Corpus
@@ -80,7 +81,8 @@ def compare_classes(
     names = list(dict.fromkeys(x for name in methods for x in (("aft", *ABLATION) if name == "ablation" else [name])))
     for name in names:
         require_choice("method", name, [*DEFAULT_METHODS, *ABLATION, "ablation"])
-    settings, clips = Recipe(**recipe), find_clips(data)
+    # The published protocols only name clips.
+    settings, clips = msgspec.structs.replace(Recipe(**recipe), detectors=False), find_clips(data)
     require_single_label(clips)
     labels, split = labels_of(clips), choose_split(clips, split)
     if len(labels) < 3:
@@ -92,7 +94,7 @@ def compare_classes(
     storage.require_replaceable(Path(out, "results.json"), b'"acc_by_step"', 100_000)
     plots.require_room_for_picture(Path(out, "steps.png"))
     Path(out).mkdir(parents=True, exist_ok=True)
-    corpus = read_corpus(clips, settings, progress)
+    corpus = read_with_background(clips, clips, front_end_for(settings), progress)
     corpus.log_skipped()
 
     outcomes: dict[str, list[_Outcome]] = defaultdict(list)

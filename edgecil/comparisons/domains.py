@@ -16,9 +16,10 @@ from edgecil import plots
 from edgecil.comparisons.splits import choose_split, split_for_test
 from edgecil.training import readout
 from edgecil.training.adapt import adapt_on
+from edgecil.training.background import read_with_background
 from edgecil.training.batches import Batches
 from edgecil.training.domain_methods.adil import BN_STATISTICS, AdaptSettings, Plan, fit_domain
-from edgecil.training.train import read_corpus, recipe_for, train_on
+from edgecil.training.train import front_end_for, recipe_for, train_on
 from edgecil_core.datasets.clips import Clip, labels_of, truth_of
 from edgecil_core.datasets.corpus import Corpus
 from edgecil_core.datasets.finding import Data, find_clips
@@ -85,13 +86,14 @@ def compare_domains(
     clips = find_clips(data, domain_by=domain_by)
     order = _order(clips, domains)
     clips = [clip for clip in clips if clip.domain in order]
-    settings = recipe_for(clips, recipe)
+    # The published protocols only name clips.
+    settings = recipe_for(clips, {"detectors": False} | recipe)
     split = choose_split(clips, split)
     adapting = AdaptSettings(batches=batches)
     storage.require_replaceable(Path(out, "results.json"), b'"average_by_step"', 100_000)
     plots.require_room_for_picture(Path(out, "steps.png"))
     Path(out).mkdir(parents=True, exist_ok=True)
-    corpus = read_corpus(clips, settings, progress)
+    corpus = read_with_background(clips, clips, front_end_for(settings), progress)
     corpus.log_skipped()
     parts = [split_for_test([clip for clip in corpus.clips if clip.domain == name], split, 0) for name in order]
     trial = _Trial(corpus, [training for training, _ in parts], [test for _, test in parts], settings, adapting)

@@ -12,9 +12,9 @@ from edgecil_device.model import Model, load
 
 def tour(say: Callable[[str], None] = print) -> None:
     rng = np.random.default_rng(2)
-    room = sounds.scene(["chirp", "chime"], rng)
+    room = sounds.scene(["alarm", "chime"], rng)
     with tempfile.TemporaryDirectory() as state, load(state=state) as model:
-        say(f"1. The starter knows {len(model.labels)} sounds. It listens to synthesized birdsong, and then a chime.")
+        say(f"1. The starter knows {len(model.labels)} sounds. It listens to a synthesized smoke alarm and a chime.")
         tell_events(model, room, say)
         model.teach("my doorbell", [sounds.scene(["chime"], rng, 3, 0.5) for _ in range(5)])
         say("2. Taught 'my doorbell' from five other chimes, it listens again.")

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from edgecil.training import distributed
+from edgecil.training.background import background_clips, read_with_background
 from edgecil.training.domain_methods.adil import ADIL, BN_STATISTICS, AdaptSettings, Plan, fit_domain
-from edgecil.training.domain_methods.background import background_clips, with_background
+from edgecil.training.domain_methods.site import site_domain
 from edgecil.training.domain_methods.tables import (
     TableAndRoom,
     add_beside_base,
@@ -28,9 +28,10 @@ from edgecil_core.datasets.finding import Data, find_any_clips
 from edgecil_core.domains.domain import BASE, MAX_DOMAINS, Domain, clean_domain_name
 from edgecil_core.errors import EdgecilError, require_range
 from edgecil_core.formats import storage
-from edgecil_core.formats.run import Run, Stage, embedding_id_of
+from edgecil_core.formats.run import DetectorRecord, Run, Stage, embedding_id_of
 from edgecil_core.formats.starter import is_starter, open_run
 from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.licences import origins_of
 from edgecil_core.network.backbone import FloatStream
 from edgecil_core.network.embedding import Embedder
@@ -62,6 +63,9 @@ def adapt(
         out = run
     name = clean_domain_name(domain)
     chosen = AdaptSettings(**settings) if settings else None
+    if background and (folds or settings or unlabelled):
+        option = "folds" if folds else next(iter(settings), "unlabelled").replace("_", "-")
+        raise EdgecilError(f"--{option} has no meaning with --background.", "Leave one of them out.")
     run = open_run(run)
     clips = (
         background_clips(data, channel)
@@ -75,8 +79,7 @@ def adapt(
         require_single_label(clips)
     if out is not None:
         storage.prepare_folder(out, "run")
-    corpus = Corpus(clips, run.front_end, progress)
-    corpus.require_labels(labels_of(clips))
+    corpus = read_with_background(data, clips, run.front_end, progress)
     if background:
         adapted = _ignoring(run, corpus, name, progress)
     else:
@@ -87,18 +90,10 @@ def adapt(
 
 
 def _ignoring(run: Run, corpus: Corpus, name: str, progress: bool) -> Run:
-    """The backbone stays as it is, since audio with none of the sounds says nothing of how they are heard."""
     data = StageData(corpus, corpus.clips, run.info.graph, run.info.recipe, run.outputs)
-    table, room, views = with_background(run, corpus, progress)
-    embedding_id = embedding_id_of({"means": table.means, "views": np.frombuffer(views, np.uint8)}, run.front_end)
-    domain = replace(
-        Domain.of(name, embedding_id, table, profile_of(run.front_end, corpus, corpus.clips)),
-        adapter={key: array for key, array in run.weights.items() if not key.startswith("convs.")},
-        room=room,
-        background=views,
-    )
     peaks = _PretrainedFitting(run, data, progress).peaks(run.weights)
-    return _with_domain(run, domain, data.record("background", None, domain=name), peaks)
+    stage = data.record("background", None, domain=name)
+    return _with_domain(run, site_domain(run, corpus, name, progress), stage, peaks)
 
 
 def adapt_on(
@@ -117,33 +112,35 @@ def adapt_on(
     plan = BN_STATISTICS if unlabelled or len(data.labels) < 2 else ADIL
     method, weights = fitting.fit_backbone(plan, settings)
     from_base, to_base = (None, None) if weights is run.weights else fit_maps(run, weights, data.batches)
-    embedder = Embedder(run.front_end, FloatStream(graph, weights), run.tagger)
+    embedder = Embedder(run.front_end, FloatStream(graph, weights))
     base_table = run.table
     known = base_table.moved(*from_base) if from_base else base_table
 
     if unlabelled:
         table, room = fitting.unlabelled_table(base_table, known, embedder)
-        accuracy = data.accuracy(embedder, table)
+        accuracy = data.accuracy(embedder, table, run.tagger)
     else:
         embedded = data.embedded(embedder, progress)
         outputs = outputs_with(run, data.labels)
         start = fitting.first_table(known, embedded)
-        accuracy = data.accuracy(embedder, fitting.join(start.taught(embedded.lessons(data.training)), known)[0])
+        accuracy = data.accuracy(
+            embedder, fitting.join(start.taught(embedded.lessons(data.training)), known)[0], run.tagger
+        )
         table, room = fitting.join(embedded.enter(start, with_outputs(weights, len(outputs)), outputs), known)
+    detectors, records = (run.domains[BASE].detectors, ()) if unlabelled else fitting.detectors(weights)
     # Even with the base domain's batch norms, it needs an id of its own.
     embedding_id = embedding_id_of(weights if from_base else {"means": table.means}, run.front_end)
     domain = replace(
-        Domain.of(name, embedding_id, table, profile_of(run.front_end, corpus, clips)),
+        Domain.of(name, embedding_id, table, profile_of(run.front_end, corpus, clips), detectors),
         adapter={key: array for key, array in weights.items() if not key.startswith("convs.")},
         room=room,
         from_base=from_base,
         to_base=to_base,
     )
-    before = data.accuracy(run.embedder(), base_table)
+    before = data.accuracy(run.embedder(), base_table, run.tagger)
     used = (settings or AdaptSettings()) if method == "adil" else None
-    return _with_domain(
-        run, domain, data.record(method, accuracy, used, domain=name, accuracy_before=before), fitting.peaks(weights)
-    )
+    stage = data.record(method, accuracy, used, domain=name, accuracy_before=before, detectors=records)
+    return _with_domain(run, domain, stage, fitting.peaks(weights))
 
 
 @dataclass(frozen=True)
@@ -172,6 +169,13 @@ class _Fitting:
     def join(self, taught: PrototypeTable, known: PrototypeTable) -> TableAndRoom:
         return blend_with_base(taught, known)
 
+    def detectors(self, weights: Arrays) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
+        """The room's classes get new ones. The others keep the base domain's, as its new batch norms allow."""
+        base = self.run.domains[BASE].detectors
+        own, records = self.data.new_detectors(weights, self.run.front_end, self.progress)
+        kept = base and base.renamed(lambda label: None if label in self.data.labels else label)
+        return own.after(kept) if own else base, records
+
     def peaks(self, weights: Arrays) -> dict[str, float]:
         calibration = self.data.calibration(CALIBRATION_VIEWS)
         return FloatStream(self.run.info.graph, weights).peaks(self.run.front_end, calibration)
@@ -192,6 +196,16 @@ class _PretrainedFitting(_Fitting):
 
     def join(self, taught: PrototypeTable, known: PrototypeTable) -> TableAndRoom:
         return add_beside_base(taught, len(known.labels))
+
+    def detectors(self, weights: Arrays) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
+        """All stay. The room's classes get a second one, which may find little but must keep to the budget."""
+        run, base = self.run, self.run.domains[BASE].detectors
+        if base and weights is not run.weights:
+            base = self.data.carried(base, run.weights, weights, run.front_end)
+        if not (base or run.tagger):
+            return None, ()
+        own, _ = self.data.new_detectors(weights, run.front_end, self.progress, works_alone=True)
+        return own.after(base) if own else base, ()
 
     def peaks(self, weights: Arrays) -> dict[str, float]:
         calibration = self.data.calibration(FEWER_CALIBRATION_VIEWS)

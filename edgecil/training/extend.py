@@ -10,14 +10,14 @@ import msgspec
 import torch
 
 from edgecil.training import distributed
+from edgecil.training.background import read_with_background
 from edgecil.training.class_methods.aft import Aft
 from edgecil.training.class_methods.baselines import Ewc, Ldc, Lwf, SynapticIntelligence
 from edgecil.training.class_methods.fine_tuning import FineTuning, MethodSettings
 from edgecil.training.class_methods.search import search_weights
 from edgecil.training.fit_maps import earlier_embeddings_after, fit_maps
 from edgecil.training.importance import measure_importance
-from edgecil.training.loop import Loop, best_device
-from edgecil.training.network import Network
+from edgecil.training.loop import Loop, frozen_network
 from edgecil.training.readout import outputs_with, with_outputs
 from edgecil.training.stage import FEWER_CALIBRATION_VIEWS, StageData
 from edgecil_core import defaults
@@ -30,6 +30,7 @@ from edgecil_core.formats import storage
 from edgecil_core.formats.run import Run, embedding_id_of
 from edgecil_core.formats.starter import open_run
 from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.labels import require_room_for
 from edgecil_core.licences import origins_of
 from edgecil_core.network.embedding import Embedder
@@ -75,8 +76,7 @@ def extend(
     _require_fit(run, clips, method, out)
     old_validation = _old_validation(run, search_data) if search else []
     storage.prepare_folder(out, "run")
-    corpus = Corpus(clips, run.front_end, progress)
-    corpus.require_labels(labels_of(clips))
+    corpus = read_with_background(data, clips, run.front_end, progress)
     if search:
         step = _Step(run, corpus, corpus.clips)
         validation = Corpus([*old_validation, *step.data.validation], run.front_end, progress)
@@ -93,14 +93,16 @@ def extend_on(
     run = step.with_new_backbone(method_type, settings, progress) if method_type else step.run
     table = run.table
     embedded = step.data.embedded(run.embedder(), progress)
-    grown, stage = step.data.finish(
-        embedded, table, run.weights, step.outputs, method, settings if method_type else None
-    )
+    detectors, records = step.data.new_detectors(run.weights, run.front_end, progress)
+    used = settings if method_type else None
+    grown, stage = step.data.finish(embedded, table, run.weights, step.outputs, records, method, used, run.tagger)
     calibration = step.data.calibration(FEWER_CALIBRATION_VIEWS)
     peaks = {n: run.stream(x).peaks(run.front_end, calibration, run.info.peaks[n]) for n, x in run.domains.items()}
     info = msgspec.structs.replace(run.info, stages=(*run.info.stages, stage), peaks=peaks)
     rows = list(range(len(table.labels), len(table.labels) + len(stage.labels)))
     domains = {name: _with_rows(domain, grown, rows) for name, domain in run.domains.items()}
+    if detectors:
+        domains = {name: _with_detectors(domain, detectors, run, step.data) for name, domain in domains.items()}
     return replace(run, info=info, domains=domains, origins=run.origins | origins_of(clips))
 
 
@@ -111,6 +113,13 @@ def _with_rows(domain: Domain, base: PrototypeTable, rows: list[int]) -> Domain:
     (shift, (credit,)) = domain.room
     moved = base.moved(*domain.from_base) if domain.from_base else base
     return domain.with_table(domain.table().with_prototypes_of(moved, rows, shift, credit))
+
+
+def _with_detectors(domain: Domain, new: StepDetectors, run: Run, data: StageData) -> Domain:
+    """The new detectors were learned with the base domain's batch norms."""
+    if domain.from_base:
+        new = data.carried(new, run.weights, run.weights | domain.adapter, run.front_end)
+    return domain.with_detectors(new.after(domain.detectors))
 
 
 class _Step:
@@ -131,11 +140,13 @@ class _Step:
         old, new = self.run, replace(self.run, weights=method.network.arrays())
         measured, _ = fit_maps(old, new.weights, self.data.batches)
         table = old.table.moved(*method.feature_map(measured))
+        base = old.domains[BASE]
+        detectors = base.detectors and self.data.carried(base.detectors, old.weights, new.weights, old.front_end)
         return replace(
             new,
             info=msgspec.structs.replace(old.info, stages=old.stages_in(BASE)),
             domains={
-                BASE: Domain.of(BASE, embedding_id_of(new.weights, new.front_end), table, old.domains[BASE].profile)
+                BASE: Domain.of(BASE, embedding_id_of(new.weights, new.front_end), table, base.profile, detectors)
             },
             earlier_embeddings=earlier_embeddings_after(old, measured),
             importance=measure_importance(loop, method.old.backbone_vector(), old.importance),
@@ -146,7 +157,7 @@ class _Step:
     ) -> tuple[FineTuning, Loop]:
         run, recipe = self.run, self.run.info.recipe
         # Evaluation mode freezes the batch-norm statistics, which one new class would drag to itself.
-        network = Network.of(run.info.graph, run.front_end, run.weights).to(best_device()).eval()
+        network = frozen_network(run.info.graph, run.front_end, run.weights)
         method = method_type(network, run, settings)
         loop = Loop(
             network,

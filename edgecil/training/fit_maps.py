@@ -4,8 +4,7 @@ import numpy as np
 import torch
 
 from edgecil.training.batches import Batches
-from edgecil.training.loop import best_device, seeded
-from edgecil.training.network import Network
+from edgecil.training.loop import best_device, frozen_network
 from edgecil_core.domains.feature_map import FeatureMap
 from edgecil_core.formats.run import Run
 from edgecil_core.types import Arrays
@@ -21,8 +20,7 @@ def fit_maps(run: Run, new_weights: Arrays, batches: Batches) -> tuple[FeatureMa
     device = best_device()
     rng = np.random.default_rng(0)
     size = run.info.recipe.batch_size
-    with seeded(0):
-        networks = [Network.of(run.info.graph, run.front_end, x).to(device).eval() for x in (run.weights, new_weights)]
+    networks = [frozen_network(run.info.graph, run.front_end, x) for x in (run.weights, new_weights)]
     pairs = []
     # A pretrained backbone is moved so little that fewer will do.
     for _ in range(

@@ -1,5 +1,6 @@
 """Passes a stage's clips through the trained backbone, and enters them in the prototype table."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgecil.training.readout import linear_logits
+from edgecil_core.audio.augmentation import Spectrogram
 from edgecil_core.datasets.clips import Clip, clips_by_label
 from edgecil_core.datasets.corpus import Corpus
 from edgecil_core.formats.run import Recipe
@@ -18,12 +20,15 @@ from edgecil_core.parallel import map_on_cores
 from edgecil_core.progress import track
 from edgecil_core.types import Arrays, Floats
 
+MOST_BACKGROUND_PROTOTYPES = 64
+
 
 class EmbeddedClips:
     def __init__(
         self, embedder: Embedder, corpus: Corpus, clips: Sequence[Clip], recipe: Recipe, progress: bool
     ) -> None:
         self.embedder, self._clips, self._recipe = embedder, clips, recipe
+        self._background = corpus.background
         self._maker = ExampleMaker(embedder, recipe.augment)
         self._examples: dict[Clip, Floats] = {}
         self._view_scatter = np.zeros((embedder.size, embedder.size), np.float32)
@@ -49,6 +54,15 @@ class EmbeddedClips:
         covariance = self._view_scatter / (self.embedder.graph.views * sum(map(len, self._examples.values())))
         table = seed_table(self.lessons(self._clips), covariance, self.embedder.learned_size, self._recipe.multi_label)
         return table.taught([ClassExamples(None, example[None]) for example in self._maker.quiet_rooms()])
+
+    def with_background(self, table: PrototypeTable) -> PrototypeTable:
+        """With a prototype to ignore for each of some evenly chosen stretches of the background."""
+        frames = 2 * self.embedder.window * self.embedder.stride
+        pieces = [x.mel[start : start + frames] for x in self._background for start in range(0, len(x.mel), frames)]
+        pieces = [mel for mel in pieces if len(mel) >= frames / 4 and mel.any()]
+        chosen = pieces[:: math.ceil(len(pieces) / MOST_BACKGROUND_PROTOTYPES) or 1]
+        examples = (self._maker.examples(Spectrogram(mel, self.embedder.front_end))[:1] for mel in chosen)
+        return table.taught([ClassExamples(None, example) for example in examples])
 
     def enter(self, table: PrototypeTable, weights: Arrays, outputs: Sequence[str]) -> PrototypeTable:
         """Teaches `table` every clip. `weights` holds the network's classifier, and `outputs` its labels."""

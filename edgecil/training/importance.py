@@ -23,7 +23,7 @@ def _fisher(loop: Loop) -> Tensor:
     """The mean squared gradient of single views."""
     network, rng = loop.network, np.random.default_rng(loop.seed)
     squares = torch.zeros_like(loop.path_integral)
-    features, targets = map(torch.cat, zip(*(loop.draw(rng) for _ in range(FISHER_BATCHES)), strict=True))
+    features, targets = map(torch.cat, zip(*(loop.draw(rng)[:2] for _ in range(FISHER_BATCHES)), strict=True))
     for view, target in zip(features.to(squares.device).split(1), targets.to(squares.device).split(1), strict=True):
         network.zero_grad()
         classification_loss(network(view), target).backward()

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,12 @@ from torch import Tensor
 from edgecil.training import distributed
 from edgecil.training.network import Network
 from edgecil_core.arrays import pack
+from edgecil_core.audio.front_end import FrontEnd
 from edgecil_core.errors import EdgecilError
 from edgecil_core.formats import storage
+from edgecil_core.network.graph import Graph
 from edgecil_core.progress import track
+from edgecil_core.types import Arrays
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 5.0
@@ -29,6 +32,12 @@ def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
+def frozen_network(graph: Graph, front_end: FrontEnd, weights: Arrays) -> Network:
+    """In evaluation mode."""
+    with seeded(0):
+        return Network.of(graph, front_end, weights).to(best_device()).eval()
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Leaves the caller's own random numbers as they were."""
@@ -37,19 +46,29 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def warm_then_cool(step: int, steps: int) -> float:
+    done = (step + 0.5) / steps
+    return min(done / _WARM_UP_SHARE, math.cos(math.pi / 2 * done) ** 0.5)
+
+
 @dataclass
 class Loop:
     """Each step is seeded by its number, so a resumed loop ends exactly where an unbroken one would."""
 
     network: Network
     optimizer: torch.optim.Optimizer
-    draw: Callable[[np.random.Generator], tuple[Tensor, Tensor]]
-    loss: Callable[[Tensor, Tensor], Tensor]
+    draw: Callable[[np.random.Generator], tuple[Tensor, ...]]
+    loss: Callable[..., Tensor]
     steps: int
     seed: int
     integrates_path: bool = True
+    # What is trained on top of the network.
+    head: torch.nn.Module = field(default_factory=torch.nn.Module)
+    # The share of the learning rate at one step of so many.
+    schedule: Callable[[int, int], float] = warm_then_cool
 
     def __post_init__(self) -> None:
+        self._trained = torch.nn.ModuleDict({"network": self.network, "head": self.head})
         self._next_step = 0
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
         # How much of the loss's fall each backbone weight's moves account for: SI's path integral.
@@ -70,23 +89,20 @@ class Loop:
                 ):
                     checkpoint.write(self._state(step + 1))
                     saved = time.monotonic()
-        self.network.eval()
-        distributed.average(buffer for buffer in self.network.buffers() if buffer.is_floating_point())
+        self._trained.eval()
+        distributed.average(buffer for buffer in self._trained.buffers() if buffer.is_floating_point())
 
     def _step(self, step: int) -> None:
         rng = np.random.default_rng([self.seed, step, distributed.rank()])
         torch.manual_seed(int(rng.integers(2**62)))
-        done = (step + 0.5) / self.steps
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = rate * min(done / _WARM_UP_SHARE, math.cos(math.pi / 2 * done) ** 0.5)
-        features, targets = self.draw(rng)
-        device = self.path_integral.device
-        loss = self.loss(features.to(device), targets.to(device))
+            group["lr"] = rate * self.schedule(step, self.steps)
+        loss = self.loss(*(tensor.to(self.path_integral.device) for tensor in self.draw(rng)))
         if not loss.isfinite():
             raise EdgecilError("Training diverged: the loss is no longer a number.", "Lower the learning rate.")
         self.optimizer.zero_grad()
         loss.backward()
-        distributed.average(parameter.grad for parameter in self.network.parameters() if parameter.grad is not None)
+        distributed.average(parameter.grad for parameter in self._trained.parameters() if parameter.grad is not None)
         if not self.integrates_path:
             self.optimizer.step()
             return
@@ -95,7 +111,7 @@ class Loop:
         self.path_integral -= self.network.backbone_gradient() * (self.network.backbone_vector().detach() - before)
 
     def _state(self, next_step: int) -> dict[str, Tensor]:
-        state = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        state = dict(self._trained.state_dict())
         for index, moments in self.optimizer.state_dict()["state"].items():
             state |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
         return state | {"path_integral": self.path_integral, "next_step": torch.tensor(next_step)}
@@ -103,7 +119,7 @@ class Loop:
     def _restore(self, state: dict[str, Tensor]) -> None:
         if not state:
             return
-        self.network.load_state_dict({name: state[f"network/{name}"] for name in self.network.state_dict()})
+        self._trained.load_state_dict({name: state[name] for name in self._trained.state_dict()})
         optimizer = self.optimizer.state_dict()
         for key in filter(lambda key: key.startswith("optimizer/"), state):
             _, index, name = key.split("/")

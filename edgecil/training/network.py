@@ -43,12 +43,17 @@ class Network(nn.Module):
         return network
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.classifier(functional.dropout(self.embed(features), DROPOUT, self.training))
+        return self.classify(self.embed(features))
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        return self.classifier(functional.dropout(embeddings, DROPOUT, self.training))
 
     def embed(self, features: Tensor) -> Tensor:
         """[batch, frames, columns] to the learned part of the last window's embedding."""
-        taps = self.taps(features[..., : self.graph.input_size])[:, -self.graph.window :]
-        moments = weighted_moments(self.step_weights(features), taps)
+        return self.pool(features, self.taps(features))
+
+    def pool(self, features: Tensor, taps: Tensor) -> Tensor:
+        moments = weighted_moments(self.step_weights(features), taps[:, -self.graph.window :])
         pooled = torch.cat(moments, 2)[:, 0, : self.graph.pooled_size]
         return sum_down((pooled + ROOT_OFFSET).sqrt(), self.graph.learned_size)
 
@@ -57,9 +62,9 @@ class Network(nn.Module):
         levels = features[..., -1].unflatten(1, (-1, self.graph.stride)).mean(2)[:, None, -self.graph.window :]
         return torch.softmax(self._loudness_exponent * levels, 2)
 
-    def taps(self, inputs: Tensor) -> Tensor:
-        """[batch, frames, input size] to [batch, steps, channels]. Patches start where there are frames to fill one."""
-        graph, columns = self.graph, inputs.transpose(1, 2)
+    def taps(self, features: Tensor) -> Tensor:
+        """[batch, frames, columns] to [batch, steps, channels]. Patches start where there are frames to fill one."""
+        graph, columns = self.graph, features[..., : self.graph.input_size].transpose(1, 2)
         columns = self.norms[INPUT](columns) if graph.input_norm else columns
         columns = functional.dropout1d(columns, self.band_dropout, self.training)
         if graph.patch:
@@ -77,9 +82,9 @@ class Network(nn.Module):
         if graph.patch:
             peak = [tensors[graph.taps[-1]].mean(3).amax(2)] if graph.has_peak else []
             means = [tensors[tap].mean((2, 3)) for tap in graph.taps]
-            return torch.cat(means + peak, 1).unflatten(0, (len(inputs), -1))
+            return torch.cat(means + peak, 1).unflatten(0, (len(features), -1))
         steps = (tensors[tap].permute(0, 2, 3, 1).flatten(1, 2) for tap in graph.taps)
-        return torch.cat([x.unflatten(1, (inputs.shape[1] // graph.stride, -1)).mean(2) for x in steps], 2)
+        return torch.cat([x.unflatten(1, (features.shape[1] // graph.stride, -1)).mean(2) for x in steps], 2)
 
     def _convolve(self, conv: Conv, source: Tensor) -> Tensor:
         # The module itself pads what is the same on both sides.

@@ -49,10 +49,10 @@ def compare(run: Run, bundle: Bundle, corpora: Mapping[str, Corpus], progress: b
     engines = {name: engine_for(bundle, name) for name in bundle.backbones}
     comparisons = []
     for domain, corpus in corpora.items():
-        scorer = Scorer(run.domains[domain].table(), run.tags)
+        scorer = Scorer(run.domains[domain].table(), detectors=run.domains[domain].detectors, tagger=run.tagger)
         exact = _run_through(run.embedder(domain), scorer, corpus, progress)
         for name, engine in engines.items():
-            embedder = Embedder(run.front_end, engine.stream(bundle.domains[domain]), run.tagger)
+            embedder = Embedder(run.front_end, engine.stream(bundle.domains[domain]))
             int8 = _run_through(embedder, scorer, corpus, progress)
             accuracies, times = (exact.accuracy, int8.accuracy), (exact.ms_per_clip, int8.ms_per_clip)
             decibels = signal_to_noise(exact.learned, int8.learned)

@@ -71,7 +71,7 @@ def test_an_untidy_folder_trains(tmp_path):
             for clutter in (f"._{path.name}", ".DS_Store", "notes.txt", "Thumbs.db"):
                 path.with_name(clutter).write_bytes(b"\0\5\x16\xff")
     (tmp_path / "data" / "empty").mkdir()
-    cli("train", tmp_path / "data", "-o", tmp_path / "run", "--from", "starter")
+    cli("train", tmp_path / "data", "-o", tmp_path / "run", "--from", "starter", "--no-detectors")
     model = edgecil.load(tmp_path / "run")
     assert [model.classify(clip(name)).label for name, _ in layout.values()] == ["Sirène  forte", "knock", "only one"]
 

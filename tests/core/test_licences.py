@@ -21,7 +21,7 @@ def test_what_is_made_from_the_starter_keeps_its_licence(cellar, tmp_path):
     assert "damaged" in cli("inspect", tmp_path / "cut.update", code=1).stderr
 
 
-def test_a_published_dataset_leaves_its_licence_in_all_that_follows(run, bundle, data, state, tmp_path):
+def test_a_published_dataset_leaves_its_licence_in_all_that_follows(plain_run, bundle, data, state, tmp_path):
     rows = ["filename,fold,category,esc10,src_file"]
     for number, name in enumerate(["siren", "knock"] * 3):
         sounds.write_wav(tmp_path / "esc" / "audio" / f"{number}.wav", clip(name, number))
@@ -29,9 +29,9 @@ def test_a_published_dataset_leaves_its_licence_in_all_that_follows(run, bundle,
     (tmp_path / "esc" / "meta").mkdir()
     (tmp_path / "esc" / "meta" / "esc50.csv").write_text("\n".join(rows))
     assert edgecil.inspect(bundle).licence == "that of the recordings that it learned from"
-    adapted = edgecil.adapt(run, tmp_path / "esc", tmp_path / "run", domain="esc", batches=2)
+    adapted = edgecil.adapt(plain_run, tmp_path / "esc", tmp_path / "run", domain="esc", batches=2)
     edgecil.load(bundle, state).install(edgecil.export(adapted, tmp_path / "a.update", domain="esc", max_loss=100))
-    later = edgecil.train(data, tmp_path / "later", from_run=tmp_path / "run")
+    later = edgecil.train(data, tmp_path / "later", from_run=tmp_path / "run", detectors=False)
     whole = edgecil.export(later, tmp_path / "whole.update")
     for made in (edgecil.inspect(bundle, state), edgecil.inspect(tmp_path / "later"), edgecil.inspect(whole)):
         assert "non-commercial use only (ESC-50)" in made.licence

@@ -12,7 +12,7 @@ from edgecil.demos import sounds
 from edgecil_core.datasets.clips import clips_by_label, labels_of
 from edgecil_core.datasets.finding import find_clips
 from edgecil_device.watcher import POLL_SECONDS
-from support import TRAINED, Running, cli, clip, clips, json_lines, muffled, rng, scores_of
+from support import TRAINED, Running, cli, clip, clips, json_lines, muffled, rng, scores_of, without_detectors
 from tools.accuracy import scenes
 
 
@@ -93,7 +93,11 @@ def test_a_class_taught_in_one_room_is_heard_in_a_new_one(shared, state, tmp_pat
     everyday = find_clips(shared / "esc50", [1])
     there = scenes.heard_in(place, "hall", [x for x in everyday if x.label in labels_of(everyday)[1::10]], tmp_path)
     model = edgecil.load(
-        build_bundle(edgecil.adapt("starter", there, tmp_path / "run", domain="hall")), state, domain="base"
+        build_bundle(
+            edgecil.adapt(without_detectors(edgecil.open_run("starter")), there, tmp_path / "run", domain="hall")
+        ),
+        state,
+        domain="base",
     )
     street, later = clips_by_label(find_clips(shared / "urbansound8k", [1])), []
     for label in ("jackhammer", "drilling", "air_conditioner", "engine_idling"):
@@ -120,7 +124,7 @@ def test_a_class_taught_in_two_domains_is_heard_in_both_and_takes_nothing(two_do
 def test_a_class_taught_in_a_domain_survives_its_adapter_being_replaced(model, update, adapted, cellar, tmp_path):
     model.install(update)
     model.teach("chime", [muffled(samples) for samples in clips("chime")])
-    again = edgecil.adapt(adapted, cellar, tmp_path / "run", domain="cellar", batches=40)
+    again = edgecil.adapt(without_detectors(adapted), cellar, tmp_path / "run", domain="cellar", batches=40)
     model.install(edgecil.export(again, tmp_path / "2.update", domain="cellar"))
     result = model.classify(muffled(clip("chime")))
     assert (result.label, result.domain) == ("chime", "cellar")

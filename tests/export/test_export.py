@@ -113,7 +113,7 @@ def test_an_export_that_loses_too_much_fails_and_keeps_the_old_bundle(run, bundl
 
 
 def test_a_run_whose_audio_is_gone_needs_other_audio(data, tmp_path):
-    run = edgecil.train(shutil.copytree(data, tmp_path / "data"), tmp_path / "run", epochs=1)
+    run = edgecil.train(shutil.copytree(data, tmp_path / "data"), tmp_path / "run", epochs=1, detectors=False)
     shutil.rmtree(tmp_path / "data")
     with pytest.raises(EdgecilError, match="--data"):
         edgecil.export(run, tmp_path / "bundle")

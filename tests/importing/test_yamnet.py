@@ -12,7 +12,7 @@ from edgecil.demos import sounds
 from edgecil.training.network import Network
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
-from support import TRAINED, cli, clip, clips, json_lines, muffled, rng
+from support import TRAINED, cli, clip, clips, json_lines, muffled, rng, without_detectors
 from tools.benchmarks import peers
 
 
@@ -92,12 +92,12 @@ def test_it_is_extended_adapted_exported_and_trained_from(yamnet, data, cellar, 
     with pytest.raises(EdgecilError, match="--data"):
         edgecil.export(yamnet, tmp_path / "bundle")
     few, few_there = (find_clips(x)[::4] for x in (data, cellar))
-    run = edgecil.extend(yamnet, few, tmp_path / "run")
+    run = edgecil.extend(without_detectors(yamnet), few, tmp_path / "run")
     run = edgecil.adapt(run, few_there, domain="cellar", batches=2)
     model = edgecil.load(edgecil.export(run, tmp_path / "bundle"), domain="cellar")
     assert [model.classify(muffled(clip(name))).label for name in TRAINED] == TRAINED
     assert model.classify(speech).label == "Speech"
-    own = edgecil.load(edgecil.train(few, tmp_path / "own", from_run=yamnet))
+    own = edgecil.load(edgecil.train(few, tmp_path / "own", from_run=yamnet, detectors=False))
     assert [own.classify(clip(name)).label for name in TRAINED] == TRAINED == own.labels
 
 

@@ -6,13 +6,17 @@ import queue
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from scipy import signal
 
 from edgecil.demos import sounds
+from edgecil_core.formats.run import Run
+from edgecil_core.formats.starter import open_model
 
 ROOT = Path(__file__).parents[2]
 TRAINED = ["alarm", "buzzer", "knock", "siren"]
@@ -122,3 +126,25 @@ def in_room(*together, seed=0, before=2):
     for sound in together:
         samples[start : start + len(sound)] += sound
     return samples
+
+
+def labels(model, samples, among=None, **rules):
+    return [x.label for x in model.listen(samples, **rules) if among is None or x.label in among]
+
+
+def over(programme, sound, starts, below=0):
+    """`below` is in dB. Gives the audio, with that sound at each of those seconds."""
+    samples = programme * sound[np.abs(sound) > 1e-4].std() / 10 ** (below / 20)
+    for start in starts:
+        samples[start * 16_000 :][: len(sound)] += sound
+    return samples.astype(np.float32)
+
+
+def without_detectors(model):
+    """A run or a bundle as `--no-detectors` makes it. What is added to such a run takes far less time."""
+    model = open_model(model)
+    model = replace(model, domains={name: domain.with_detectors(None) for name, domain in model.domains.items()})
+    if not isinstance(model, Run):
+        return model
+    recipe = msgspec.structs.replace(model.info.recipe, detectors=False)
+    return replace(model, info=msgspec.structs.replace(model.info, recipe=recipe))

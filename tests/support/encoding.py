@@ -1,5 +1,7 @@
 """Writes samples as other programs would."""
 
+from contextlib import suppress
+
 import av
 import numpy as np
 import soxr
@@ -16,7 +18,10 @@ def encode(path, samples, codec, rate, with_video=False, **options):
         stream = container.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
         if video:
             container.mux([*video.encode(av.VideoFrame(640, 480, "yuv420p")), *video.encode(None)])
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+        container.mux(stream.encode(frame))
+        # PyAV 19.2 cannot flush a long stereo MP3, which then lacks its last hundredths of a second.
+        with suppress(av.error.MemoryError):
+            container.mux(stream.encode(None))
     return path
 
 

@@ -1,4 +1,5 @@
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -18,12 +19,11 @@ def test_an_adapter_helps_and_changes_only_norms_and_classifier(run, adapted, ce
     assert changed == {name for name in old.weights if not name.startswith("convs.")}
 
 
-@pytest.mark.parametrize("engine", ["onnx", "tflite"])
-def test_adding_a_domain_leaves_the_earlier_ones_bit_identical(bundle, adapted, two_domains, data, tmp_path, engine):
+def test_adding_a_domain_leaves_the_earlier_ones_bit_identical(bundle, adapted, two_domains, data, tmp_path):
     three = edgecil.export(
         edgecil.adapt(adapted, data, tmp_path / "run", domain="hall", batches=3), tmp_path / "bundle"
     )
-    for earlier, domain in ((bundle, "base"), (two_domains, "cellar")):
+    for (earlier, domain), engine in product(((bundle, "base"), (two_domains, "cellar")), ("onnx", "tflite")):
         before, after = (edgecil.load(x, domain=domain, engine=engine) for x in (earlier, three))
         assert np.array_equal(scores_of(before, clip("knock")), scores_of(after, clip("knock")))
 
@@ -43,8 +43,8 @@ def test_unlabelled_audio_adapts_the_statistics_alone(run, cellar, tmp_path):
     assert {name.rpartition(".")[2] for name in changed} == {"running_mean", "running_var", "num_batches_tracked"}
 
 
-def test_on_clips_it_gives_their_counts_and_claims_nothing_more(run, data, tmp_path):
-    copy = shutil.copytree(run, tmp_path / "run")
+def test_on_clips_it_gives_their_counts_and_claims_nothing_more(plain_run, data, tmp_path):
+    copy = shutil.copytree(plain_run, tmp_path / "run")
     printed = cli("adapt", copy, data, "--domain", "same", "--batches", 3).stdout
     stage = edgecil.open_run(copy).info.stages[-1]
     assert stage.domain == "same" and (stage.accuracy_before, len(stage.validation_clips)) == (1, 8)
@@ -52,7 +52,7 @@ def test_on_clips_it_gives_their_counts_and_claims_nothing_more(run, data, tmp_p
     assert "say nothing of misses and false alarms" in printed and "as well" not in printed
 
 
-def test_it_counts_the_sites_events_before_and_after_even_where_it_replaces_the_run(run, cellar, tmp_path):
+def test_it_counts_the_sites_events_before_and_after_even_where_it_replaces_the_run(run, plain_run, cellar, tmp_path):
     site = write_scene(tmp_path / "site" / "night.wav", TRAINED * 2, muffled).parent
     copy = shutil.copytree(run, tmp_path / "run")
     assert "nothing at" in cli("adapt", copy, cellar, "--domain", "cellar", "--site", "missing", code=1).stderr
@@ -64,7 +64,7 @@ def test_it_counts_the_sites_events_before_and_after_even_where_it_replaces_the_
         assert counts == [(x.label, x.found, x.false_alarms) for x in edgecil.evaluate_events(model, site).labels]
         found[name] = sum(count for _, count, _ in counts)
     assert found["before"] <= 4 and found["after"] >= 7
-    printed = cli("adapt", run, site, "--domain", "cellar", "--batches", 3, "-o", tmp_path / "other").stdout
+    printed = cli("adapt", plain_run, site, "--domain", "cellar", "--batches", 3, "-o", tmp_path / "other").stdout
     assert "false alarms" in printed and "has learned from these recordings" in printed
 
 
@@ -78,7 +78,7 @@ def test_unknown_classes_and_reserved_names_are_refused(run, cellar, tmp_path):
 
 
 def test_a_real_speaker_is_learned_and_recognized(shared, tmp_path):
-    run = edgecil.train(shared / "fsdd" / "jackson", tmp_path / "run", folds=[2], epochs=15)
+    run = edgecil.train(shared / "fsdd" / "jackson", tmp_path / "run", folds=[2], epochs=15, detectors=False)
     run = edgecil.adapt(run, shared / "fsdd" / "theo", domain="theo", folds=[2], batches=100)
     bundle = edgecil.export(run, tmp_path / "bundle")
     base, auto = (edgecil.evaluate(bundle, shared / "fsdd" / "theo", folds=[1], domain=x) for x in ("base", "auto"))

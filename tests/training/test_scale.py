@@ -46,7 +46,7 @@ def test_spectrograms_stay_on_disk(tmp_path):
             Clip(str(path), (name,), f"{name}{number}") for name, path in files.items() for number in range(copies)
         ]
         tracemalloc.start()
-        edgecil.train(clips, tmp_path / "run", epochs=1, augment=False, window=10)
+        edgecil.train(clips, tmp_path / "run", epochs=1, augment=False, window=10, detectors=False)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     more_spectrogram_bytes = 2 * 54 * 60 * 80 * 64 * 4

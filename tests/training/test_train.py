@@ -62,7 +62,7 @@ def test_a_short_sound_in_a_long_silence_is_not_learned_as_silence(tmp_path):
             samples = np.zeros(40 * 16_000, np.float32)
             samples[(5 + 7 * index) * 16_000 :][:6_400] = sounds.synthesize(name, rng(index), 0.4)
             sounds.write_wav(tmp_path / "data" / name / f"{index}.wav", samples)
-    model = edgecil.load(edgecil.train(tmp_path / "data", tmp_path / "run", epochs=60))
+    model = edgecil.load(edgecil.train(tmp_path / "data", tmp_path / "run", epochs=60, detectors=False))
     for name in ("alarm", "knock"):
         assert model.classify(np.pad(sounds.synthesize(name, rng(9), 0.4), 20 * 16_000)).label == name
     assert model.classify(np.zeros(48_000)).label is None
@@ -73,7 +73,7 @@ def test_bad_clips_are_named_and_the_rest_are_learned(data, tmp_path):
     (copy / "alarm" / "empty.wav").touch()
     sounds.write_wav(copy / "alarm" / "silent.wav", np.zeros(16_000))
     sounds.write_wav(copy / "alarm" / "tiny.wav", clip("alarm")[8_000:8_160])
-    errors = cli("train", copy, "-o", tmp_path / "run", "--epochs", 1, code=1).stderr
+    errors = cli("train", copy, "-o", tmp_path / "run", "--epochs", 1, "--no-detectors", code=1).stderr
     assert "empty.wav" in errors and "silent.wav" in errors and "tiny.wav" not in errors
     assert edgecil.open_run(tmp_path / "run").labels == TRAINED
 
@@ -106,7 +106,6 @@ def test_overlapping_sounds_are_learned_and_heard_together(tmp_path):
     assert result.multi_label and min(result.lwlrap, result.mean_average_precision) > 0.95
 
 
-def test_real_recordings_are_learned(shared, tmp_path):
-    bundle = edgecil.export(edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2, 3, 4]), tmp_path / "bundle")
-    exact, int8 = (edgecil.evaluate(x, shared / "esc10", folds=[5]).accuracy for x in (tmp_path / "run", bundle))
+def test_real_recordings_are_learned(shared, esc10):
+    exact, int8 = (edgecil.evaluate(esc10 / x, shared / "esc10", folds=[5]).accuracy for x in ("run", "bundle"))
     assert int8 > 0.75 and abs(int8 - exact) < 0.03

@@ -7,6 +7,7 @@ SHARED holds scenes.py and data/. The scenes and the other audio are made in WOR
 
 import os
 import runpy
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ from typing import Any
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
+import soundfile
+import soxr
 
 import edgecil
 from edgecil.cli.output import table
@@ -49,6 +52,7 @@ YAMNETS_NAMES = {
 }
 # Debian 12's packages, each with its folder of speech or music. No model may be trained or tuned on these.
 UNMET_PACKAGES = {"fillets-ng-data-nl": "nl", "supertux-data": "music", "warzone2100-music": "music"}
+NARROW = "at 8 kHz"
 _PATCH, _PATCH_HOP = 15_600, 7_680
 # Takes `data` and `background`, as `evaluate_events` does.
 Judge = Callable[..., EventEvaluation]
@@ -111,6 +115,16 @@ def prepare(shared: Path, work: Path) -> None:
         edgecil.export(run, work / "yamnet", data=work / "train" / "lessons")
 
 
+def narrowed(scene: Path) -> Path:
+    """A copy as a camera's G.711 gives it, with its label track."""
+    if not (path := scene.parent / "narrow" / scene.name).exists():
+        path.parent.mkdir(exist_ok=True)
+        soundfile.write(path, soxr.resample(read(scene), RATE, 8_000), 8_000, "ALAW")
+        if (track := scene.with_suffix(".txt")).exists():
+            shutil.copy(track, path.parent)
+    return path
+
+
 def _small_model(shared: Path, work: Path) -> Path:
     if not (path := work / "tc-resnet8").exists():
         edgecil.export(edgecil.train(shared / "data" / "esc10", work / "tc-resnet8-run"), path)
@@ -126,8 +140,10 @@ def _with_sound(paths: list[Path]) -> Iterator[Floats]:
 
 def rows(name: str, judge: Judge, kind: str, labels: Collection[str], work: Path) -> Iterator[list[str]]:
     """One for all the labels, and then one for each. A rate is that of the mean label."""
-    scenes = [judge(work / "test" / f"{kind}-{condition}.wav") for condition in CONDITIONS]
-    backgrounds = [judge(background=path) for path in (work / "test" / "busy.wav", work / "unmet")]
+    paths = [work / "test" / f"{stem}.wav" for stem in ("busy", *(f"{kind}-{x}" for x in CONDITIONS))]
+    busy, *played = map(narrowed, paths) if name.endswith(NARROW) else paths
+    scenes = [judge(path) for path in played]
+    backgrounds = [judge(background=path) for path in (busy, work / "unmet")]
     for title, group in [(name, labels), *((f"  {label}", [label]) for label in labels)]:
         row = [title]
         for results in ([scene[label] for label in group] for scene in scenes):
@@ -140,31 +156,41 @@ def rows(name: str, judge: Judge, kind: str, labels: Collection[str], work: Path
     print(f"{name}: {backgrounds[0].hours:.2f} busy hours, and {backgrounds[1].hours:.2f} unmet", file=sys.stderr)
 
 
-def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Judge, str, Collection[str]]]:
-    """By name, each with the kind of scene and the labels to judge it on."""
-    train, lessons = work / "train", sorted((work / "test" / "lessons").iterdir())
-    known = [label for label in YAMNETS_NAMES if label in edgecil.load(state=scratch / "none").labels]
+def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Callable[[], Judge], str, Collection[str]]]:
+    """By name: what makes each, the kind of scene, and the labels to judge it on."""
+    busy, lessons = work / "train" / "busy.wav", sorted((work / "test" / "lessons").iterdir())
     imported = edgecil.load(work / "yamnet", scratch / "renamed")
     stock = Stock(shared / "data", imported.source.tags)
     imported.forget("Dog")  # Its name is needed.
     for label, name in YAMNETS_NAMES.items():
         imported.rename(name, label)
-    found: dict[str, tuple[Judge, str, Collection[str]]] = {}
-    for name, model, state in (("starter", None, "none"), ("imported YAMNet", work / "yamnet", "renamed")):
-        judge = partial(edgecil.evaluate_events, model, state=scratch / state)
-        swept = judge(background=train / "busy.wav", sweep=True)
-        found[name] = judge, "known", known
-        found[f"{name}, tuned"] = partial(judge, threshold=tuned({x: swept[x].sweep for x in known})), "known", known
-    judge = partial(stock.judge, tuned(stock.sweep(train / "busy.wav")))
-    found["stock YAMNet, tuned"] = judge, "known", known
-    found["stock YAMNet, tuned, all eight"] = judge, "known", YAMNETS_NAMES
-    for name, model in (("starter", None), ("YAMNet", work / "yamnet"), ("TC-ResNet-8", _small_model(shared, work))):
-        device = edgecil.load(model, scratch / name)
+    starter = partial(edgecil.evaluate_events, None, state=scratch / "none")
+    yamnet = partial(edgecil.evaluate_events, work / "yamnet", state=scratch / "renamed")
+
+    def tuned_yamnet() -> Judge:
+        swept = yamnet(background=busy, sweep=True)
+        return partial(yamnet, threshold=tuned({label: swept[label].sweep for label in YAMNETS_NAMES}))
+
+    def taught_on(model: Path | None) -> Judge:
+        device = edgecil.load(model, state := tempfile.mkdtemp(dir=scratch))
         for folder in lessons:
             device.teach(folder.name, folder)
-        judge = partial(edgecil.evaluate_events, model, state=scratch / name)
-        found[f"taught on {name}"] = judge, "taught", [folder.name for folder in lessons]
-    return found
+        return partial(edgecil.evaluate_events, model, state=state)
+
+    built_in: dict[str, Callable[[], Judge]] = {
+        "starter": lambda: starter,
+        f"starter {NARROW}": lambda: starter,
+        "imported YAMNet": lambda: yamnet,
+        "imported YAMNet, tuned": tuned_yamnet,
+        "stock YAMNet, tuned": lambda: partial(stock.judge, tuned(stock.sweep(busy))),
+    }
+    taught: dict[str, Callable[[], Judge]] = {
+        "taught on starter": lambda: taught_on(None),
+        "taught on YAMNet": lambda: taught_on(work / "yamnet"),
+        "taught on TC-ResNet-8": lambda: taught_on(_small_model(shared, work)),
+    }
+    found = {name: (make, "known", list(YAMNETS_NAMES)) for name, make in built_in.items()}
+    return found | {name: (make, "taught", [x.name for x in lessons]) for name, make in taught.items()}
 
 
 def main(shared: Path, work: Path, wanted: Collection[str]) -> None:
@@ -172,9 +198,9 @@ def main(shared: Path, work: Path, wanted: Collection[str]) -> None:
     prepare(shared, work)
     lines = [["percent found", *CONDITIONS, "false alarms an hour: busy", "unmet", "delay"]]
     with tempfile.TemporaryDirectory() as scratch:
-        for name, (judge, kind, labels) in judges(shared, work, Path(scratch)).items():
+        for name, (make_judge, kind, labels) in judges(shared, work, Path(scratch)).items():
             if name in wanted or not wanted:
-                lines += rows(name, judge, kind, labels, work)
+                lines += rows(name, make_judge(), kind, labels, work)
     print(table(lines))
 
 

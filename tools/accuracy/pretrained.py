@@ -22,6 +22,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import edgecil
+from edgecil_core.audio.files import find_audio
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
 from edgecil_core.types import Floats
@@ -29,6 +30,9 @@ from edgecil_device.classifying import Classification
 from tools.accuracy import scenes
 from tools.benchmarks import peers
 
+_STREET_CLASSES = ("air_conditioner", "drilling", "gun_shot", "jackhammer")
+# The folders of household sounds that hold one of its classes, or many sounds.
+_KNOWN_AT_HOME = ("ambience", "clapping", "clean-dishes", "keyboard", "laughing", "office", "water", "water-flowing")
 Load = Callable[[], "edgecil.Model"]
 
 
@@ -87,8 +91,18 @@ def starter(data: Path, load: Load) -> None:
     print(f"{np.mean(named):.1%} of {len(named)} barks are named")
     digits = [model.classify(clip.path).label for clip in find_clips(data / "fsdd", [1], "folder")]
     print(f"of {len(digits)} digits, {digits.count('speech')} are speech and {digits.count(None)} get no label")
+    for name, paths in _lacking(data).items():
+        share = np.mean([model.classify(path).label is not None for path in paths])
+        print(f"{share:.1%} of {len(paths)} {name} get a label")
     events = model.listen(scenes.quiet_hour(np.random.default_rng(1)))
     print(f"events in an hour of room noise: {[event.label for event in events]}")
+
+
+def _lacking(data: Path) -> dict[str, list[str]]:
+    """Clips of classes that the starter has no label for."""
+    streets = [x.path for x in find_clips(data / "urbansound8k", [3]) if x.label in _STREET_CLASSES]
+    homes = [str(x) for x in find_audio(data / "home" / "test" / "other") if x.parent.name not in _KNOWN_AT_HOME]
+    return {"street clips": streets, "household clips": homes}
 
 
 def _teach(model: "edgecil.Model", clips: Sequence[Clip], shots: int | None, seed: int) -> list[str]:

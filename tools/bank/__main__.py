@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from edgecil.training.detection.household import RATE
 from edgecil_core.arrays import digest, pack
 from edgecil_core.audio.front_end import MelStream
 from edgecil_core.detectors import bank
 from edgecil_core.detectors.features import ViewStream
 from edgecil_core.detectors.spectrum import SLICE_FRAMES, SLICE_SECONDS, front_end_at, joined_slices
 from edgecil_core.types import Floats
-from tools.bank.household import RATE
 from tools.bank.sources import pieces
 
 MINUTES, VIEWS, AXES, NOISE_SECONDS = 120, 10_000, 384, 400

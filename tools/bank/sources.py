@@ -13,10 +13,10 @@ import soxr
 from scipy import signal
 
 from edgecil.importing.synthetic import Rng, random_sound
+from edgecil.training.detection.household import RATE, clatter, machine, texture, thuds
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.errors import AudioError
 from edgecil_core.types import Floats
-from tools.bank.household import RATE, clatter, machine, texture, thuds
 from tools.debian import audio_of, unpacked
 
 PIECE_SECONDS = 2.5

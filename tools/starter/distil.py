@@ -1,6 +1,6 @@
-"""Trains the starter's backbone to give YAMNet's embedding, and ESC-50's labels where a mixture has them."""
+"""Trains the starter's backbone to detect its labels in mixtures, and to give YAMNet's embedding of what they hold."""
 
-from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,44 +8,45 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgecil.training import distributed
+from edgecil.training.detection.head import DetectorHead, detection_loss
+from edgecil.training.detection.layers import PRESENT
+from edgecil.training.loop import Loop
 from edgecil.training.network import Network
 from edgecil_core.audio.front_end import FrontEnd
+from edgecil_core.heads.step_detectors import spans_for
 from edgecil_core.network.embedding import ROOT_OFFSET, weighted_moments
 from edgecil_core.network.graph import INPUT
-from edgecil_core.progress import track
 from edgecil_core.types import Floats
-from tools.starter.mixer import Mixer
+from tools.starter.material import Material, Targets
+from tools.starter.muon import Muon
+from tools.starter.sources import MUSIC, SPEECH
+from tools.starter.spectrograms import ALERTS, LABELS
 
 BATCH = 48
-PATCH = 96
 TARGET_SIZE = 512
-KERNEL_RATE, OTHER_RATE, WEIGHT_DECAY = 0.02, 3e-3, 0.02
-LABEL_WEIGHT = 0.07
+# Beside the teacher's two losses, which have a weight of 1.
+NAMING_WEIGHT = 0.07
+DETECTION_WEIGHTS = dict.fromkeys(LABELS, 0.08) | dict.fromkeys(ALERTS, 0.3) | dict.fromkeys((SPEECH, MUSIC), 0.04)
 WARM_UP_STEPS = 50
-# Mel power of one patch to YAMNet's embedding.
-Teacher = Callable[[Floats], Floats]
+# Until the rate starts to fall, a run can be resumed with more steps.
+COOLING_SHARE = 0.55
 
 
-class Student(nn.Module):
-    """The backbone, with read-outs that serve only to train it."""
+class Readouts(nn.Module):
+    """The detectors, and the read-outs that serve only to train the backbone."""
 
-    def __init__(self, network: Network, labels: list[str]) -> None:
+    def __init__(self, taps: int, spans: tuple[int, ...]) -> None:
         super().__init__()
-        self.network, taps = network, network.graph.output_channels
-        network.band_dropout = 0
-        # Its gradient would cost a tenth of each step.
-        network.norms[INPUT].requires_grad_(False)
+        self.detectors = DetectorHead(taps, spans, len(LABELS))
         self.patch = nn.Sequential(nn.BatchNorm1d(taps, affine=False), nn.Linear(taps, TARGET_SIZE))
         self.norm = nn.BatchNorm1d(2 * taps, affine=False)
         self.window = nn.Linear(2 * taps, TARGET_SIZE)
-        self.classifier = nn.Sequential(nn.Dropout(0.2), nn.Linear(2 * taps, len(labels)))
+        self.classifier = nn.Sequential(nn.Dropout(0.2), nn.Linear(2 * taps, len(LABELS)))
 
-    def loss(self, features: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-        """`targets` is [batch, patches, size], and `shares` is [batch, labels]."""
-        network = self.network
-        with torch.autocast(features.device.type, torch.bfloat16):
-            taps = network.taps(features[..., : network.graph.input_size])
-        taps, weights = taps.float(), network.step_weights(features)
+    def loss(self, network: Network, features: Tensor, truth: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
+        """`targets` is [batch, patches, size], and `shares` is each label's share of the mixture, [batch, labels]."""
+        taps, weights = network.taps(features), network.step_weights(features)
         # A causal network answers about a third of a patch late.
         late = functional.pad(taps, (0, 0, -taps.shape[1] // 9, taps.shape[1] // 9), "replicate")
         patches = (late.unflatten(1, (targets.shape[1], -1)).mean(2) + ROOT_OFFSET).sqrt()
@@ -54,61 +55,51 @@ class Student(nn.Module):
         loud_patches = weights.unflatten(2, (targets.shape[1], -1)).sum(3)
         by_window = functional.mse_loss(self.window(pooled), (loud_patches @ targets)[:, 0])
         # An unlabelled sound may be of any class, so a mixture counts only as far as it is labelled.
-        by_label = -(shares * shares.sum(1, keepdim=True) * self.classifier(pooled).log_softmax(1)).sum(1).mean()
-        return by_patch + by_window + LABEL_WEIGHT * by_label
+        by_name = -(shares * shares.sum(1, keepdim=True) * self.classifier(pooled).log_softmax(1)).sum(1).mean()
+        by_step = detection_loss(self.detectors(taps), truth)
+        label_weights = by_step.new_tensor([DETECTION_WEIGHTS[label] for label in sorted(LABELS)])
+        return by_patch + by_window + NAMING_WEIGHT * by_name + label_weights @ by_step
 
 
-class Muon(torch.optim.Optimizer):
-    """Momentum, made orthogonal by Newton-Schulz steps (Jordan et al., 2024). torch's own takes no convolutions."""
-
-    def __init__(self, kernels: Iterable[Tensor]) -> None:
-        super().__init__(kernels, {"lr": KERNEL_RATE})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        for kernel in group["params"]:
-            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel)).lerp_(kernel.grad, 0.1)
-            update = kernel.grad.lerp(momentum, 0.9).flatten(1).bfloat16()
-            update /= update.norm() + 1e-7
-            for _ in range(4):
-                gram = update @ update.T
-                update = 3.4445 * update + (2.0315 * gram @ gram - 4.775 * gram) @ update
-            kernel.mul_(1 - group["lr"] * WEIGHT_DECAY).sub_(update.view_as(kernel), alpha=group["lr"])
+def readouts_for(network: Network, front_end: FrontEnd) -> Readouts:
+    graph = network.graph
+    return Readouts(graph.output_channels, spans_for(graph.stride * front_end.settings.frame_seconds, graph.window))
 
 
-class Distillation:
-    def __init__(self, mixer: Mixer, teacher: Teacher, front_end: FrontEnd) -> None:
-        self._mixer, self._teacher, self._front_end = mixer, teacher, front_end
-        self._projection = self._half_whitening()
+def distillation(
+    network: Network, readouts: Readouts, material: Material, targets: Targets, front_end: FrontEnd, steps: int
+) -> Loop:
+    network.band_dropout = 0
+    # Its gradient would cost a tenth of each step.
+    network.norms[INPUT].requires_grad_(False)
+    projection = _half_whitening(material, targets)
 
-    def train(self, student: Student, steps: int) -> None:
-        kernels = list(student.network.convs.parameters())
-        others = [x for x in student.parameters() if all(x is not kernel for kernel in kernels)]
-        optimizers = Muon(kernels), torch.optim.AdamW(others, OTHER_RATE, (0.9, 0.98), weight_decay=0.02, fused=True)
-        rng = np.random.default_rng(0)
-        student.train()
-        for step in track(range(steps), "distilling", True):
-            heard, mels, shares = map(np.array, zip(*(self._mixer.draw(rng) for _ in range(BATCH)), strict=True))
-            targets = self._embed(heard) @ self._projection[:-1] + self._projection[-1]
-            features = np.array([self._front_end.features(mel) for mel in mels])
-            student.zero_grad()
-            student.loss(*map(torch.from_numpy, (features, targets, shares))).backward()
-            for optimizer in optimizers:
-                share = min((step + 1) / WARM_UP_STEPS, 1 - step / steps)
-                optimizer.param_groups[0]["lr"] = share * optimizer.defaults["lr"]
-                optimizer.step()
-        student.eval()
+    def example(rng: np.random.Generator) -> tuple[Any, ...]:
+        mixture, layers = material.draw(rng)
+        loudness = np.array([1, mixture.behind**0.4])[: len(layers)]
+        shares = loudness / loudness.sum() @ [(layer.truth == PRESENT).any(0) for layer in layers.values()]
+        return front_end.features(mixture.mel), mixture.truth, targets.together(mixture, layers), shares.astype("f")
 
-    def _embed(self, mels: Iterable[Floats]) -> Floats:
-        """[mixtures, patches, size]."""
-        return np.sqrt([[self._teacher(patch) for patch in np.split(mel, len(mel) // PATCH)] for mel in mels])
+    def draw(rng: np.random.Generator) -> tuple[Tensor, ...]:
+        examples = (example(rng) for _ in range(distributed.share_of(BATCH)))
+        features, truth, heard, shares = map(np.array, zip(*examples, strict=True))
+        wanted = (np.concatenate(heard) @ projection[:-1] + projection[-1]).reshape(*heard.shape[:2], -1)
+        return tuple(map(torch.from_numpy, (features, truth, wanted, shares)))
 
-    def _half_whitening(self) -> Floats:
-        """A matrix, and an offset in its last row. A linear discriminant needs the teacher's weak directions too."""
-        rng = np.random.default_rng(0)
-        sample = np.concatenate(self._embed(self._mixer.draw(rng)[0] for _ in range(4_000)))
-        variances, axes = np.linalg.eigh(np.cov(sample.T))
-        matrix = axes[:, -TARGET_SIZE:] / variances[-TARGET_SIZE:] ** 0.25
-        matrix /= np.sqrt(np.mean(variances[-TARGET_SIZE:] ** 0.5))
-        return np.vstack((matrix, -sample.mean(0) @ matrix), dtype=np.float32)
+    optimizer = Muon(network.convs.parameters(), [*network.norms.parameters(), *readouts.parameters()])
+    loss = partial(readouts.loss, network)
+    return Loop(network, optimizer, draw, loss, steps, 0, integrates_path=False, head=readouts, schedule=_schedule)
+
+
+def _schedule(step: int, steps: int) -> float:
+    return min((step + 1) / WARM_UP_STEPS, 1, (1 - step / steps) / COOLING_SHARE)
+
+
+def _half_whitening(material: Material, targets: Targets) -> Floats:
+    """A matrix, and an offset in its last row. A linear discriminant needs the teacher's weak directions too."""
+    rng = np.random.default_rng(0)
+    sample = np.concatenate([targets.together(*material.draw(rng)) for _ in range(3_000)])
+    variances, axes = np.linalg.eigh(np.cov(sample.T))
+    variances, axes = variances[-TARGET_SIZE:], axes[:, -TARGET_SIZE:]
+    matrix = axes / variances**0.25 / np.sqrt(np.mean(variances**0.5))
+    return np.vstack((matrix, -sample.mean(0) @ matrix), dtype=np.float32)

@@ -1,71 +1,87 @@
-"""The starter's audio: ESC-50 with its labels, and much more without."""
+"""The starter's recordings. A clip's domain names its kind, and those of fold 5 are never trained on."""
 
 import csv
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-import numpy as np
-
-from edgecil.importing.synthetic import random_sound
-from edgecil_core.audio.augmentation import Spectrogram, require_sound
-from edgecil_core.audio.front_end import FrontEnd, first_frames
+from edgecil_core.audio.files import find_audio
 from edgecil_core.datasets.clips import Clip
 from edgecil_core.datasets.finding import find_clips
-from edgecil_core.errors import AudioError
 from tools.debian import audio_of
 
+HELD_OUT = 5
 SPEECH, MUSIC = "speech", "music"
 # Debian 12's packages.
 SPEECH_PACKAGES = [f"asterisk-core-sounds-{language}-wav" for language in ("en", "fr", "it", "ru")]
 SPEECH_PACKAGES += ["fillets-ng-data-cs", "klettres-data", "ktuberling-data"]
-OTHER_PACKAGES = """btanks-data caveexpress-data colobot-common-sounds drascula-music fillets-ng-data hyperrogue-music
-lincity-ng-data lugaru-data megaglest-data oxygen-sounds scorched3d-data scratch searchandrescue-data sonic-pi-samples
-sound-theme-freedesktop supertuxkart-data tuxpaint-stamps-default warmux-data wesnoth-1.16-data widelands-data"""
-SYNTHETIC_SOUNDS = 1_500
-MOST_FRAMES = 6_000
-# A file in a folder named music is an effect if it is shorter.
-MUSIC_FRAMES = 3_000
+OTHER_PACKAGES = """blobwars-data btanks-data caveexpress-data colobot-common-sounds drascula-music fillets-ng-data
+flare-game freedroidrpg-data gcompris-qt-data hedgewars-data hyperrogue-music lincity-ng-data lomiri-sounds lugaru-data
+megaglest-data minetest-data openclonk-data oxygen-sounds scorched3d-data scratch searchandrescue-data sonic-pi-samples
+sound-theme-freedesktop supertuxkart-data tuxpaint-stamps-default warmux-data wesnoth-1.16-data wesnoth-1.16-music
+ufoai-sound widelands-data"""
+STREET_LABELS = {"dog_bark": "dog", "siren": "siren", "car_horn": "car_horn", "street_music": MUSIC}
+CHORE_LABELS = {"breathing": "breathing", "clapping": "clapping", "keyboard": "keyboard_typing", "laughing": "laughing"}
 
 
-def gather(data: Path, folder: Path, front_end: FrontEnd) -> dict[Clip, Spectrogram]:
-    """Every source. Their spectrograms are kept in `folder`. A clip's domain names its kind."""
-    index, store = folder / "clips.json", folder / "mels.f32"
-    if not index.exists():
-        kept = []
-        with store.open("wb") as file:
-            for clip in (*_public_clips(data), *_debian_clips(folder)):
-                try:
-                    mel = first_frames(front_end.mel_chunks(clip.path), MOST_FRAMES)[:MOST_FRAMES]
-                    require_sound(mel, front_end, clip.path)
-                except AudioError:
-                    continue
-                if clip.domain == "effect" and len(mel) >= MUSIC_FRAMES and "music" in clip.path.lower():
-                    clip = msgspec.structs.replace(clip, labels=(MUSIC,), domain=MUSIC)
-                kept.append((clip, len(mel)))
-                file.write(mel.tobytes())
-        index.write_bytes(msgspec.json.encode(kept))
-    clips, lengths = zip(*msgspec.json.decode(index.read_bytes(), type=list[tuple[Clip, int]]), strict=True)
-    mels = np.asarray(np.memmap(store, np.float32, "r")).reshape(-1, front_end.settings.bands)
-    found, rng = dict(zip(clips, np.split(mels, np.cumsum(lengths)), strict=False)), np.random.default_rng(1)
-    for name in map(str, range(SYNTHETIC_SOUNDS)):
-        found[Clip(name, (), name, domain="synthetic")] = front_end.spectrogram(random_sound(rng, 16_000))
-    return {clip: Spectrogram(mel, front_end) for clip, mel in found.items()}
+def find_sources(data: Path, folder: Path) -> list[Clip]:
+    """None shares a Freesound recording with the scenes' test half."""
+    barred = {recording_of(path) for path in find_audio(data / "home" / "test")}
+    public = [*_esc50(data), *_streets(data), *_home(data / "home" / "train")]
+    # A recording that ESC-50 shares with another dataset stays on ESC-50's side.
+    folds = {clip.recording: clip.fold for clip in public if clip.domain == "esc50"}
+    kept = (x for x in public if x.recording not in barred)
+    return [Clip(x.path, x.labels, x.recording, folds.get(x.recording, x.fold), x.domain) for x in kept] + list(
+        _debian(folder)
+    )
 
 
-def _public_clips(data: Path) -> Iterator[Clip]:
-    esc50, street = find_clips(data / "esc50"), find_clips(data / "urbansound8k")
-    yield from (msgspec.structs.replace(clip, domain="esc50") for clip in esc50)
-    # Recordings with a dog are for testing, and ESC-50 has some of the same recordings.
+def recording_of(path: Path) -> str:
+    """Freesound's id, where the name is UrbanSound8K's or Kitchen20's. A spoken word's is its speaker's."""
+    parts = path.stem.split("-")
+    if len(parts) == 4 and parts[0].isdigit():
+        return parts[0] if parts[2].isdigit() else parts[1]
+    return path.stem.split("_")[0] if parts[0] == "word" else str(path)
+
+
+def _clip(path: Path | str, label: str | None, recording: str, kind: str) -> Clip:
+    return Clip(
+        str(path), (label,) if label else (), recording, 1 + zlib.crc32(Path(recording).name.encode()) % 5, kind
+    )
+
+
+def _esc50(data: Path) -> Iterator[Clip]:
+    for clip in find_clips(data / "esc50"):
+        yield Clip(clip.path, clip.labels, Path(clip.path).stem.split("-")[1], clip.fold, "esc50")
+
+
+def _streets(data: Path) -> Iterator[Clip]:
+    """The test half's dogs and sirens are from folds 2 and 3. The rest of fold 3 is left to measure with."""
     with (data / "urbansound8k/metadata/UrbanSound8K.csv").open() as table:
-        barred = {row["fsID"] for row in csv.DictReader(table) if row["class"] == "dog_bark"}
-    barred |= {clip.recording for clip in esc50}
-    yield from (Clip(clip.path, (), clip.recording, domain="street") for clip in street if clip.recording not in barred)
+        tested = {x["fsID"] for x in csv.DictReader(table) if x["class"] in ("dog_bark", "siren") and x["fold"] != "1"}
+    for clip in find_clips(data / "urbansound8k", (1, 2)):
+        if (recording := recording_of(Path(clip.path))) not in tested:
+            yield _clip(clip.path, STREET_LABELS.get(clip.label), recording, "street")
 
 
-def _debian_clips(folder: Path) -> Iterator[Clip]:
+def _home(folder: Path) -> Iterator[Clip]:
+    """Its dogs and sirens are among the streets already."""
+    for path in find_audio(folder / "known"):
+        if path.parent.name not in ("dog", "siren"):
+            yield _clip(path, path.parent.name, recording_of(path), "alert")
+    for path in find_audio(folder / "other"):
+        yield _clip(path, CHORE_LABELS.get(path.parent.name), recording_of(path), "chore")
+    yield from (_clip(path, SPEECH, recording_of(path), "home speech") for path in find_audio(folder / "talk"))
+    yield from (_clip(path, MUSIC, str(path), "home music") for path in find_audio(folder / "music"))
+
+
+def _debian(folder: Path) -> Iterator[Clip]:
     for package in (*SPEECH_PACKAGES, *OTHER_PACKAGES.split()):
         for path in audio_of(package, folder):
             # Tux Paint's stamps have spoken descriptions beside their sounds.
-            spoken = package in SPEECH_PACKAGES or "_desc" in path.name
-            yield Clip(str(path), (SPEECH,) * spoken, str(path), domain=SPEECH if spoken else "effect")
+            if package in SPEECH_PACKAGES or "_desc" in path.name:
+                yield _clip(path, SPEECH, f"{package} {path.parent.name}", SPEECH)
+            elif "music" in str(path.relative_to(folder)).lower() and path.stat().st_size > 200_000:
+                yield _clip(path, MUSIC, str(path), MUSIC)
+            else:
+                yield _clip(path, None, str(path), "effect")

@@ -25,6 +25,8 @@ class Corpus:
     def __init__(self, clips: Sequence[Clip], front_end: FrontEnd, progress: bool = False) -> None:
         self.front_end = front_end
         self.skipped: list[str] = []
+        # Audio that goes with the clips, and holds none of their sounds.
+        self.background: list[Spectrogram] = []
         spans: dict[Clip, slice] = {}
         frames = 0
         results = map_on_cores(lambda: partial(_read, front_end), clips)

@@ -1,6 +1,6 @@
 """A domain: all that a model keeps for one room or microphone. The first is the one that it was trained in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from edgecil_core.domains.feature_map import FeatureMap
 from edgecil_core.errors import EdgecilError
 from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.heads.settings import NEW_HEAD, HeadSettings
+from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.labels import clean_label
 from edgecil_core.types import Arrays, Buffer, Floats
 
@@ -35,6 +36,8 @@ class DomainInfo(msgspec.Struct, frozen=True):
     embedding_id: str = msgspec.field(name="space")
     prototypes: tuple[str | None, ...]
     head: HeadSettings
+    # The label of each of its detectors.
+    detected: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,28 @@ class Domain:
     to_base: FeatureMap | None = None
     # Packed views of its recordings that held nothing, which are negatives for the detectors.
     background: bytes = b""
+    # None in a model that was trained without them.
+    detectors: StepDetectors | None = None
+    # By label: the embeddings of its false alarms in those recordings.
+    mistakes: Arrays = field(default_factory=dict)
 
     @classmethod
-    def of(cls, name: str, embedding_id: str, table: PrototypeTable, profile: Arrays) -> "Domain":
-        return cls(
+    def of(
+        cls,
+        name: str,
+        embedding_id: str,
+        table: PrototypeTable,
+        profile: Arrays,
+        detectors: StepDetectors | None = None,
+    ) -> "Domain":
+        domain = cls(
             DomainInfo(name, embedding_id, table.labels, table.settings),
             {},
             table.arrays(),
             profile,
             Room(np.zeros_like(table.centre), np.zeros(1)),
         )
+        return domain.with_detectors(detectors)
 
     @classmethod
     def bare(cls, embedding_id: str) -> "Domain":
@@ -82,22 +97,37 @@ class Domain:
         info = msgspec.structs.replace(self.info, prototypes=table.labels)
         return replace(self, info=info, packed_table=table.arrays())
 
+    def with_detectors(self, detectors: StepDetectors | None) -> "Domain":
+        info = msgspec.structs.replace(self.info, detected=detectors.labels if detectors else ())
+        return replace(self, info=info, detectors=detectors)
+
     def pack(self) -> bytes:
         maps = {name: x.arrays() for name, x in (("from_base", self.from_base), ("to_base", self.to_base)) if x}
         groups = {"adapter": self.adapter, "table": self.packed_table, "profile": self.profile}
         if self.background:
             groups["background"] = {"views": np.frombuffer(self.background, np.uint8)}
+        if self.detectors:
+            groups["detectors"] = self.detectors.arrays()
+        # A label is no safe name for an array.
+        groups["mistakes"] = {str(self.labels.index(label)): array for label, array in self.mistakes.items()}
         return pack_groups(groups | maps | {"room": self.room._asdict()})
 
     @classmethod
     def unpack(cls, info: DomainInfo, data: Buffer) -> "Domain":
         groups = unpack_groups(data)
-        maps = [FeatureMap(**groups[name]) if name in groups else None for name in ("from_base", "to_base")]
-        background = groups["background"]["views"].tobytes() if "background" in groups else b""
-        room = Room(**groups["room"])
-        return cls(
-            info, groups.get("adapter", {}), groups["table"], groups["profile"], room, maps[0], maps[1], background
+        from_base, to_base = (FeatureMap(**groups[x]) if x in groups else None for x in ("from_base", "to_base"))
+        domain = cls(
+            info=info,
+            adapter=groups.get("adapter", {}),
+            packed_table=groups["table"],
+            profile=groups["profile"],
+            room=Room(**groups["room"]),
+            from_base=from_base,
+            to_base=to_base,
+            background=groups["background"]["views"].tobytes() if "background" in groups else b"",
+            detectors=StepDetectors.from_arrays(info.detected, groups["detectors"]) if info.detected else None,
         )
+        return replace(domain, mistakes={domain.labels[int(x)]: own for x, own in groups.get("mistakes", {}).items()})
 
 
 def clean_domain_name(text: str) -> str:

@@ -34,6 +34,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     # By default the backbone's own.
     learning_rate: float | None = None
     augment: bool = True
+    # Without them it trains faster, but hears only the loudest sound, and later.
+    detectors: bool = True
     validation: float = defaults.VALIDATION_SHARE
     seed: int = defaults.SEED
     # Whether the backbone has heard far more than its user's clips, which must not be allowed to undo that.
@@ -56,6 +58,17 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         return own if self.learning_rate is None else self.learning_rate
 
 
+class DetectorRecord(msgspec.Struct, frozen=True):
+    """What a detector did on mixtures of held-out audio."""
+
+    label: str
+    # The shares that it found: alone, alone at 8,000 samples a second, and under other sounds.
+    quiet: float
+    narrow: float
+    noisy: float
+    false_alarms_per_hour: float
+
+
 class Stage(msgspec.Struct, frozen=True):
     """The first training, an extension, or an adaptation. With several labels a clip, accuracy stands for lwlrap."""
 
@@ -70,6 +83,7 @@ class Stage(msgspec.Struct, frozen=True):
     domain: str = BASE
     # Of an adaptation: the base domain's accuracy on the same clips.
     accuracy_before: float | None = None
+    detectors: tuple[DetectorRecord, ...] = ()
 
     @property
     def clips(self) -> tuple[Clip, ...]:
@@ -115,7 +129,7 @@ class Run(StoredModel):
         return FloatStream(self.info.graph, self.weights | domain.adapter)
 
     def embedder(self, domain: str = BASE) -> Embedder:
-        return Embedder(self.front_end, self.stream(self.domains[domain]), self.tagger)
+        return Embedder(self.front_end, self.stream(self.domains[domain]))
 
     def save(self, folder: PathLike) -> None:
         files = {"weights.safetensors": self.weights, "importance.safetensors": self.importance}

@@ -16,7 +16,7 @@ import numpy as np
 from edgecil_core.arrays import pack, unpack
 from edgecil_core.audio.front_end import FrontEnd, FrontEndSettings
 from edgecil_core.domains.domain import BASE, Domain, DomainInfo
-from edgecil_core.domains.feature_map import pack_maps, unpack_maps
+from edgecil_core.domains.feature_map import FeatureMap, pack_maps, unpack_maps
 from edgecil_core.formats import migrations, storage
 from edgecil_core.formats.bundle import Bundle, BundleInfo, open_bundle
 from edgecil_core.formats.run import Run, RunInfo, read_run
@@ -24,8 +24,12 @@ from edgecil_core.types import Arrays, PathLike
 
 NAME = "starter"
 ARCHIVE = Path(__file__).with_name("starter.zip")
+# By their ids. They stay for the adapters that were made for them.
+EARLIER_ARCHIVES = {"4b07999bb5dd6a57": ARCHIVE.with_name("starter-1.zip")}
 # The maps from earlier starters, by which what devices were taught carries over.
 _EARLIER = "earlier_embeddings"
+# The maps to them, which lie in their own archives.
+_WAY_BACK = "way_back"
 # How each file orders the axes of a kernel.
 _AXES = {"onnx": (0, 1, 2, 3), "tflite": (0, 2, 3, 1)}
 
@@ -68,6 +72,22 @@ def starter_bundle(path: Path = ARCHIVE) -> Bundle:
     return Bundle(front_end, {BASE: domain}, earlier, contents.bundle, backbones, shipped=True)
 
 
+def earlier_starter(model_id: str) -> Bundle:
+    return starter_bundle(EARLIER_ARCHIVES[model_id])
+
+
+def way_back_to(model_id: str) -> FeatureMap:
+    """From the embedding of the package's starter to that of an earlier one."""
+    with zipfile.ZipFile(EARLIER_ARCHIVES[model_id]) as archive:
+        return FeatureMap(**unpack(archive.read(_WAY_BACK)))
+
+
+def write_way_back(model_id: str, way: FeatureMap) -> None:
+    with zipfile.ZipFile(path := EARLIER_ARCHIVES[model_id]) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    _write_archive(path, files | {_WAY_BACK: pack(way.arrays())})
+
+
 def starter_run(path: Path = ARCHIVE) -> Run:
     bundle = starter_bundle(path)
     with zipfile.ZipFile(path) as archive:
@@ -103,8 +123,12 @@ def write_starter(path: Path, run: Run, bundle: Bundle, kernels: Arrays) -> int:
     files |= {"contents.json": msgspec.json.encode(contents), "domain": domain.pack()}
     files[_EARLIER] = pack_maps(run.earlier_embeddings)
     groups = {"front_end": run.front_end.arrays(), "kernels": kernels, "weights": weights}
+    return _write_archive(path, files | {name: pack(arrays) for name, arrays in groups.items()})
+
+
+def _write_archive(path: Path, files: dict[str, bytes]) -> int:
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name, data in (files | {name: pack(arrays) for name, arrays in groups.items()}).items():
+        for name, data in files.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 9)
     storage.write_file(path, packed.getvalue())
     return len(packed.getvalue())

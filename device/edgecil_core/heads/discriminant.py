@@ -14,9 +14,12 @@ _CORRECTED_COSINE, _CORRECTED_SLOPE = 0.65, 20
 
 
 class Head:
-    """For one label a clip. `corrected` holds, for some labels, embeddings that were wrongly given them."""
+    """For one label a clip. `corrected` holds, for some labels, embeddings that were wrongly given them.
 
-    def __init__(self, table: PrototypeTable, corrected: Mapping[str, Floats] = {}) -> None:
+    A correction counts where it is nearer than each of the first `stored` prototypes, by default than all.
+    """
+
+    def __init__(self, table: PrototypeTable, corrected: Mapping[str, Floats] = {}, stored: int | None = None) -> None:
         self.labels, self._settings = table.classes, table.settings
         self._corrections = _Corrections(table, corrected) if corrected else None
         self.columns = len(self.labels) + len(corrected)
@@ -25,6 +28,7 @@ class Head:
         order = np.argsort(owners, kind="stable")
         self._starts = np.searchsorted(owners[order], np.arange(len(column_of)))
         self._prototypes = len(order)
+        self._stored = slice(None) if stored is None else np.flatnonzero(order < stored)
         self._ones = np.ones(len(column_of), np.float32)
 
         means = table.means - table.centre
@@ -54,7 +58,8 @@ class Head:
         scores = self._label_scores(logits, shares)
         if not self._corrections:
             return scores
-        return np.concatenate((scores, self._corrections.chances(embeddings, logits.max(1), whitened)), 1)
+        mistaken = self._corrections.chances(embeddings, logits[:, self._stored].max(1), whitened)
+        return np.concatenate((scores, mistaken), 1)
 
     def clip_scores(self, windows: Iterable[tuple[Floats, Floats]]) -> Floats:
         """The mean of a clip's windows. Loud and confident ones count most, so a short sound is not drowned."""
@@ -85,8 +90,8 @@ class Head:
 class OverlappingHead(Head):
     """For several labels a clip. Each class is judged by itself, and their shares only say whether any is there."""
 
-    def __init__(self, table: PrototypeTable, corrected: Mapping[str, Floats] = {}) -> None:
-        super().__init__(table, corrected)
+    def __init__(self, table: PrototypeTable, corrected: Mapping[str, Floats] = {}, stored: int | None = None) -> None:
+        super().__init__(table, corrected, stored)
         gain = table.settings.presence_slope * table.settings.temperature
         self._gains = (gain / (self._lengths + 1e-6)).astype(np.float32)
 
@@ -120,8 +125,8 @@ class _Corrections:
         return np.maximum.reduceat(chances, self._starts, 1)
 
 
-def head_for(table: PrototypeTable, corrected: Mapping[str, Floats] = {}) -> Head:
-    return (OverlappingHead if table.multi_label else Head)(table, corrected)
+def head_for(table: PrototypeTable, corrected: Mapping[str, Floats] = {}, stored: int | None = None) -> Head:
+    return (OverlappingHead if table.multi_label else Head)(table, corrected, stored)
 
 
 def _limited_credits(table: PrototypeTable, means: Floats, owners: Integers) -> Floats:

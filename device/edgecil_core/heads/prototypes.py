@@ -1,6 +1,6 @@
 """The prototype table: all that a head knows of its classes, in closed form, with no audio."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -117,6 +117,23 @@ class PrototypeTable:
             rows = slice(start, start + _SOLVED_AT_ONCE)
             solved[rows] = np.linalg.solve(covariance, vectors[rows].T).T
         return solved
+
+    def relabelled(self, labels: Sequence[str | None]) -> "PrototypeTable":
+        """It shares what has been solved."""
+        table = replace(self, labels=tuple(labels))
+        vars(table)["discriminants"] = self.discriminants
+        return table
+
+    def nearest_labels(self, among: Collection[str], count: int) -> dict[str, list[str]]:
+        """For each label's first prototype, the labels that would be given to it, likeliest first."""
+        first = self.first_rows()
+        names = [label for label in among if label in first]
+        rows = [first[label] for label in names]
+        discriminants = self.discriminants[rows]
+        logits = (self.means[list(first.values())] - self.centre) @ discriminants.T
+        logits -= np.vecdot(discriminants, self.means[rows] - self.centre) / 2
+        order = np.argsort(-logits, 1)[:, :count].tolist()
+        return {label: [names[column] for column in columns] for label, columns in zip(first, order, strict=True)}
 
     def first_rows(self, count: int | None = None) -> dict[str, int]:
         """Each label's first prototype, among the first `count`."""

@@ -1,123 +1,196 @@
-"""Every label's score: the head's, an imported network's own, and only those that the user wants."""
+"""Every label's score: the head's, its detectors', an imported network's own, and only those that the user wants."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edgecil_core.heads.discriminant import head_for
 from edgecil_core.heads.prototypes import PrototypeTable
+from edgecil_core.heads.step_detectors import StepDetectors
+from edgecil_core.heads.tag_tally import TagTally
 from edgecil_core.network.embedding import Embedder, Windows
+from edgecil_core.network.tagger import Tagger, sigmoid
 from edgecil_core.types import Floats
 
-# PANNs tags a file in pieces of this many frames. The last piece may be half as long again.
-PIECE_FRAMES = 1_024
-# Stands for taught background. No label can have a control character.
-_MUTED = "\0"
+# No label can have a control character. The first stands for taught background. The second goes before the label of
+# a prototype that has a detector: it names clips, and rivals other prototypes, but raises no event unless it is backed.
+_MUTED, _DETECTED = "\0", "\1"
+# A detector may take a class that it was never trained against for its own, if it is among this many nearest.
+_NEIGHBOURS = 3
+# How quickly a clip's scores fall as its detector sinks below its floor.
+_FLOOR_SLOPE = 2
+# A true sound is in two overlapping patches, and a false tag often in one.
+_EARLIER_PATCH_SHARE = np.float32(1 / 3)
+
+
+class Scores(NamedTuple):
+    """Each is [windows, labels], or None where no label is heard in that way."""
+
+    # By the prototypes, of all that the window holds.
+    by_window: Floats | None
+    # By the detectors and the tags, of the window's last moments.
+    by_step: Floats | None
+
+
+class _Sources:
+    """Picks each label's highest score among columns, of which it may own any number."""
+
+    def __init__(self, names: Sequence[str | None], labels: Sequence[str]) -> None:
+        owned: dict[str | None, list[int]] = {}
+        for column, name in enumerate(names):
+            owned.setdefault(name, []).append(column)
+        self.labels = owned.keys() & labels
+        self._are_labels = list(names) == list(labels)
+        depth = max((len(owned[label]) for label in self.labels), default=1)
+        # The column after the last is a zero.
+        padded = [(owned.get(label, []) + [len(names)] * depth)[:depth] for label in labels]
+        self._columns = np.array(padded, int).reshape(-1, depth).T
+
+    def pick(self, scores: Floats) -> Floats:
+        if self._are_labels:
+            return scores
+        padded = np.concatenate((scores, np.zeros((len(scores), 1), np.float32)), 1)
+        return np.maximum.reduce(padded.take(self._columns, 1), 1)
 
 
 class Scorer:
     """`tags` names each of the tagger's outputs, or is None for one that is ignored.
 
-    Where a sound belongs to one of the table's classes, or to background that was taught, the tags give way. The
-    table's first `stored` prototypes were not taught. For `corrected`, see `Head`.
+    Where a sound belongs to one of the table's classes, or to background that was taught, the tags give way. A
+    detector gives way only to a class that it may be confused with. The table's first `stored` prototypes were not
+    taught. For `corrected`, see `Head`.
     """
 
     def __init__(
         self,
         table: PrototypeTable,
-        tags: Sequence[str | None] = (),
+        *,
+        detectors: StepDetectors | None = None,
+        tagger: Tagger | None = None,
+        tags: Sequence[str | None] | None = None,
         stored: int | None = None,
         only: Collection[str] | None = None,
         corrected: Mapping[str, Floats] = {},
     ) -> None:
-        if tags and stored is not None:
-            table = replace(table, labels=(*table.labels[:stored], *(x or _MUTED for x in table.labels[stored:])))
-        sources = [*table.classes, *tags]
-        self.labels = sorted({x for x in sources if x and x != _MUTED and (only is None or x in only)})
+        self._detectors, self._tagger, self.rule = detectors, tagger, table.rule
+        tags = (tagger.labels if tagger else ()) if tags is None else tags
+        detected = detectors.labels if detectors else ()
+        self.labels = sorted({x for x in (*table.classes, *tags) if x and (only is None or x in only)})
+        stored = len(table.labels) if stored is None else stored
+        undetected = set(filter(None, table.labels[:stored])).difference(detected)
+        backings = _backings(detectors, self.labels)
+        # The built-in labels whose prototypes raise events.
+        self.heard_by_window = undetected.union(backings)
+        # [labels]: a window's score counts only where the label's step score has lately reached this. Taught examples
+        # need no backing.
+        needs = [0 if label in table.labels[stored:] else backings.get(label, 0) for label in self.labels]
+        self.backings = np.array(needs, np.float32) if any(needs) else None
+        built_in = (x if x is None or x in undetected else _DETECTED + x for x in table.labels[:stored])
+        taught = (x or _MUTED if tagger else x for x in table.labels[stored:])
+        table = table.relabelled((*built_in, *taught))
         corrected = {label: corrected[label] for label in self.labels if label in corrected}
-        self._head, self.rule = head_for(table, corrected), table.rule
+        self._head = head_for(table, corrected, stored if detectors else None)
         self._corrected = np.flatnonzero([label in corrected for label in self.labels])
-        self._plain = self.labels == sources and not corrected
         self._exclusive = only is not None and not self.rule.overlapping
-        # A label takes the higher of its prototypes' score and its tag's. The last source is a zero.
-        own = {label: column for column, label in enumerate(self._head.labels)}
-        tagged = {label: column for column, label in enumerate(tags, len(own))}
-        self._own = np.array([own.get(x, -1) for x in self.labels], int)
-        self._tagged = np.array([tagged.get(x, -1) for x in self.labels], int)
 
-    def scores(self, windows: Windows) -> Floats:
-        """[windows, labels]."""
-        if self._head.columns or windows.tags is None:
-            return self._combine(self._head.scores(windows.embeddings), windows.tags)
-        return windows.tags.take(self._tagged, 1)
+        self._by_window, self._by_tag = _Sources(self._head.labels, self.labels), _Sources(tags, self.labels)
+        self._by_name = _Sources([x[1:] if x[0] == _DETECTED else None for x in self._head.labels], self.labels)
+        self._by_detector, self._by_step = _Sources(detected, self.labels), _Sources([*detected, *tags], self.labels)
+        heard = [x[1:] if x[0] == _DETECTED and x[1:] in backings else x for x in self._head.labels]
+        self._by_heard_window = _Sources(heard, self.labels)
+        self.window_labels = self._by_heard_window.labels
+        self._rivals = self._find_rivals(table, detectors) if detectors and not table.multi_label else None
+        self._mutes_tags = bool(tagger and self._head.labels)
+        self._needs_head = bool(self.window_labels or corrected or self._mutes_tags or self._rivals is not None)
+
+    def scores(self, windows: Windows) -> Scores:
+        columns = self._head.scores(windows.embeddings) if self._needs_head else None
+        steps = []
+        if self._detectors:
+            steps.append(_highest(sigmoid(self._detectors.logits(windows.taps, windows.steps)), windows))
+            if columns is not None and self._rivals is not None:
+                steps[-1] *= np.square(1 - self._classes(columns).dot(self._rivals))
+        if self._tagger:
+            tags = self._tagger.scores(windows.taps[-windows.steps - 1 :])
+            steadied = tags[1:] + _EARLIER_PATCH_SHARE * (tags[:-1] - tags[1:])
+            steps.append(self._tags_left(_highest(steadied, windows), columns))
+        by_window = by_step = None
+        if columns is not None and self.window_labels:
+            by_window = self._correct(self._by_heard_window.pick(self._winners(columns)), columns)
+        if steps:
+            by_step = self._correct(self._by_step.pick(np.hstack(steps) if steps[1:] else steps[0]), columns)
+        return Scores(by_window, by_step)
 
     def clip_scores(self, embedder: Embedder, mel_chunks: Iterable[Floats]) -> Floats:
-        if not embedder.tagger:
-            return self._combine(self._head.clip_scores(embedder.clip_windows(mel_chunks))[None], None)[0]
-        tally = _TagTally(embedder, from_steps=bool(self._head.columns) and not embedder.graph.has_peak)
-        if self._head.columns:
-            own = self._head.clip_scores(embedder.clip_windows(tally.through(mel_chunks), tally.add_steps))
-        else:
-            deque(tally.through(mel_chunks), maxlen=0)
-            own = np.zeros(0)
-        return self._combine(own[None], tally.mean()[None])[0]
+        """By the prototypes and the tags. A detector can only take its label away."""
+        detectors, has_head = self._detectors, bool(self._head.columns)
+        tally = self._tagger and TagTally(embedder, self._tagger, has_head and not embedder.graph.has_peak)
+        peaks = np.full(len(detectors.labels) if detectors else 0, -1e3, np.float32)
 
-    def _combine(self, columns: Floats, tags: Floats | None) -> Floats:
-        if self._plain and tags is None:
-            return columns
-        own, mistaken = columns[:, : len(self._head.labels)], columns[:, len(self._head.labels) :]
-        left = own[:, :0] if tags is None else tags * np.square(1 - own.sum(1, keepdims=True))
-        if self._exclusive:
-            # A class that loses to an unwanted one is not what was heard.
-            own = own * (own >= own.max(1, keepdims=True, initial=0))
-        sources = np.concatenate((own, left, np.zeros((len(own), 1), np.float32)), 1)
-        scores = np.maximum(sources.take(self._own, 1), sources.take(self._tagged, 1))
-        if len(self._corrected):
-            scores[:, self._corrected] *= np.square(1 - mistaken)
+        def on_block(block: Windows) -> None:
+            if tally:
+                tally.add_steps(block)
+            if detectors:
+                np.maximum(peaks, detectors.logits(block.taps, block.steps).max(0), out=peaks)
+
+        chunks = tally.through(mel_chunks) if tally else mel_chunks
+        if has_head:
+            columns = self._head.clip_scores(embedder.clip_windows(chunks, on_block))[None]
+        else:
+            deque(chunks, maxlen=0)
+            columns = np.zeros((1, 0))
+        scores = self._by_window.pick(winners := self._winners(columns))
+        if detectors:
+            named = self._by_name.pick(winners)
+            heard = self._by_detector.pick(sigmoid(_FLOOR_SLOPE * (peaks - detectors.floors))[None])
+            # One share for all, so that the labels keep their order.
+            scores = scores + named * (np.vdot(named, heard) / (named.sum() + 1e-30))
+        if tally:
+            scores = np.maximum(scores, self._by_tag.pick(self._tags_left(tally.mean()[None], columns)))
+        return self._correct(scores, columns)[0]
+
+    def _classes(self, columns: Floats) -> Floats:
+        return columns[:, : len(self._head.labels)]
+
+    def _winners(self, columns: Floats) -> Floats:
+        """A class that loses to an unwanted one is not what was heard."""
+        own = self._classes(columns)
+        return own * (own >= own.max(1, keepdims=True, initial=0)) if self._exclusive else own
+
+    def _tags_left(self, tags: Floats, columns: Floats | None) -> Floats:
+        return tags if columns is None else tags * np.square(1 - self._classes(columns).sum(1, keepdims=True))
+
+    def _correct(self, scores: Floats, columns: Floats | None) -> Floats:
+        if columns is not None and len(self._corrected):
+            scores[:, self._corrected] *= np.square(1 - columns[:, len(self._head.labels) :])
         return scores
 
+    def _find_rivals(self, table: PrototypeTable, detectors: StepDetectors) -> Floats | None:
+        """[the head's labels, detectors]: 1 where the detector gives way. It never does to what is not reported."""
+        owners = np.array([_DETECTED + label for label in detectors.labels])
+        if not self.window_labels and not detectors.stages.any():
+            return None
+        rivals = np.zeros((len(self._head.labels), len(owners)), np.float32)
+        nearest, reported = table.nearest_labels(sorted(set(owners.tolist())), _NEIGHBOURS + 1), set(self.labels)
+        for row, name in enumerate(self._head.labels):
+            if (label := name.removeprefix(_DETECTED)) in reported:
+                neighbours = [other for other in nearest[name] if other[1:] != label][:_NEIGHBOURS]
+                are_strangers = ~np.isin(detectors.stages, detectors.stages[owners == name])
+                rivals[row] = np.isin(owners, neighbours) & are_strangers
+        return rivals if rivals.any() else None
 
-class _TagTally:
-    """A file's tags, as their publishers compute them: the mean over patches, or over long pieces.
 
-    With `from_steps`, the embedder runs those patches anyway, and hands their tags to `add_steps`.
-    """
+def _backings(detectors: StepDetectors | None, labels: Collection[str]) -> dict[str, float]:
+    """As scores, for the labels that have only weak detectors."""
+    own: dict[str, list[float]] = {}
+    for label, logit in zip(detectors.labels, detectors.backings, strict=True) if detectors else ():
+        own.setdefault(label, []).append(logit)
+    return {x: float(sigmoid(np.min(own[x]))) for x in own.keys() & labels if np.isfinite(own[x]).all()}
 
-    def __init__(self, embedder: Embedder, from_steps: bool) -> None:
-        self._embedder, self._graph, self._from_steps = embedder, embedder.graph, from_steps
-        self._total, self._weight = np.zeros(1), 0
-        self._frames = self._steps = 0
 
-    def through(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
-        held, graph = self._embedder.silence(0), self._graph
-        # What must be left for the last piece or patch.
-        (size, hop), spare = (
-            ((PIECE_FRAMES,) * 2, PIECE_FRAMES // 2) if graph.has_peak else ((graph.call_frames, graph.stride), 0)
-        )
-        for mel in mel_chunks:
-            self._frames += len(mel)
-            if not self._from_steps:
-                held = np.concatenate((held, mel))
-                if (count := -((size + spare - len(held)) // hop)) > 0:
-                    self._add(self._embedder.tag_patches(held[: size + (count - 1) * hop], size, hop), size)
-                    held = held[count * hop :]
-            yield mel
-        if not self._from_steps:
-            last = max(len(held), graph.period(graph.taps[-1])) if graph.has_peak else size
-            self._add(self._embedder.tag_patches(np.pad(held, ((0, last - len(held)), (0, 0))), last, last), last)
-
-    def add_steps(self, tags: Floats) -> None:
-        """Leaves out the patches that start before the audio, and those that only pad a short clip."""
-        steps, first = self._steps + np.arange(len(tags)), self._graph.memory
-        self._steps += len(tags)
-        if self._from_steps:
-            self._add(tags[(steps == first) | (steps > first) & (steps * self._graph.stride < self._frames)], 1)
-
-    def mean(self) -> Floats:
-        return np.minimum(self._total / self._weight, 1)
-
-    def _add(self, tags: Floats, weight: int) -> None:
-        self._total = self._total + weight * tags.sum(0)
-        self._weight = self._weight + weight * len(tags)
+def _highest(scores: Floats, windows: Windows) -> Floats:
+    """Of the steps that each window adds."""
+    count = len(windows.embeddings)
+    return scores if count == len(scores) else scores.reshape(count, -1, scores.shape[1]).max(1)

@@ -8,7 +8,6 @@ import numpy as np
 
 from edgecil_core.audio.front_end import FrontEnd
 from edgecil_core.network.backbone import BackboneStream, PatchStream, run_patches
-from edgecil_core.network.tagger import Tagger
 from edgecil_core.types import Floats, Seconds
 
 # A window is pooled twice. Weighting each step by its power raised to this finds a short sound in a long silence,
@@ -37,16 +36,16 @@ def sum_down(features: Tensor, size: int) -> Tensor:
 class Windows(NamedTuple):
     embeddings: Floats  # [windows, size]
     loudness: Floats  # [windows]; only ratios mean anything
-    # A tagger's scores: [windows, labels], weighted by loudness, and [steps, labels].
-    tags: Floats | None = None
-    step_tags: Floats | None = None
+    # [rows, taps]. The last `steps` rows are new, and those before them fill the first window.
+    taps: Floats
+    steps: int
 
 
 class Embedder:
     """Holds one stream's last window. It starts as if silence had always come before."""
 
-    def __init__(self, front_end: FrontEnd, backbone: BackboneStream, tagger: Tagger | None = None) -> None:
-        self.front_end, self._backbone, self.tagger = front_end, backbone, tagger
+    def __init__(self, front_end: FrontEnd, backbone: BackboneStream) -> None:
+        self.front_end, self._backbone = front_end, backbone
         graph, settings = backbone.graph, front_end.settings
         self._stream = PatchStream(backbone) if graph.patch else backbone
         self.graph, self.stride, self.window = graph, graph.stride, graph.window
@@ -63,7 +62,7 @@ class Embedder:
             self._lay_out()
         else:
             self._advance, self._pool = self._advance_taps, self._pool_taps
-            self._row_size = 1 + self._taps + (len(tagger.labels) if tagger else 0)
+            self._row_size = 1 + self._taps
             self.size = self.learned_size
 
         self._history: Floats = np.zeros((self.window - 1, self._row_size), np.float32)
@@ -86,7 +85,7 @@ class Embedder:
             yield self._pool(self._advance(mel[start : start + block]), hop)
 
     def clip_windows(
-        self, mel_chunks: Iterable[Floats], on_tags: Callable[[Floats], None] | None = None
+        self, mel_chunks: Iterable[Floats], on_block: Callable[[Windows], None] | None = None
     ) -> Iterator[tuple[Floats, Floats]]:
         """Embeddings and loudness of the windows that lie inside a clip. A short clip is padded to one window.
 
@@ -95,9 +94,10 @@ class Embedder:
         self.reset()
         early = self.window - 1
         for mel in self._padded(mel_chunks):
-            for embeddings, loudness, _, step_tags in self.push(mel):
-                if on_tags and step_tags is not None:
-                    on_tags(step_tags)
+            for block in self.push(mel):
+                if on_block:
+                    on_block(block)
+                embeddings, loudness = block.embeddings, block.loudness
                 if len(embeddings) > early:
                     yield embeddings[early:], loudness[early:]
                 early = max(early - len(embeddings), 0)
@@ -107,10 +107,9 @@ class Embedder:
         self.reset()
         return self._pool(self._advance(mel)[-self.window :], 1).embeddings[0]
 
-    def tag_patches(self, mel: Floats, frames: int, hop: int) -> Floats:
-        """The tagger's scores for patches of any size, which stand apart from the stream."""
-        assert self.tagger
-        return self.tagger.scores(run_patches(self._backbone, self.front_end.bands_and_level(mel)[0], frames, hop))
+    def patch_taps(self, mel: Floats, frames: int, hop: int) -> Floats:
+        """For patches of any size, which stand apart from the stream."""
+        return run_patches(self._backbone, self.front_end.bands_and_level(mel)[0], frames, hop)
 
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
         """The end goes with the chunk before it, since an engine pays for each new size."""
@@ -162,32 +161,28 @@ class Embedder:
         if self._pooled > self.learned_size:
             learned = sum_down(embeddings[:, : self._pooled], self.learned_size)
             embeddings = np.hstack((learned, embeddings[:, self._pooled :]))
-        return Windows(embeddings, totals)
+        return Windows(embeddings, totals, rows[:, -self._taps :], len(totals) * hop)
 
     def _advance_taps(self, mel: Floats) -> Floats:
-        """A pretrained backbone needs no help from statistics. Its rows are the level, the taps and the tags."""
+        """A pretrained backbone needs no help from statistics. Its rows are the level and the taps."""
         bands, levels = self.front_end.bands_and_level(mel)
         taps, kept = self._stream.run(bands), self.window - 1
         rows = np.empty((kept + len(taps), self._row_size), np.float32)
         rows[:kept] = self._history
         rows[kept:, 0] = levels.reshape(-1, self.stride).dot(self._step_mean)
-        rows[kept:, 1 : 1 + self._taps] = taps
-        if self.tagger:
-            rows[kept:, 1 + self._taps :] = self.tagger.scores(taps)
+        rows[kept:, 1:] = taps
         self._history = rows[-kept:]
         return rows
 
     def _pool_taps(self, rows: Floats, hop: int) -> Windows:
-        (weights, totals) = self._weigh(rows[:, 0], hop)
-        end = 1 + self._taps
-        new = rows[self.window - 1 :]
+        weights, totals = self._weigh(rows[:, 0], hop)
+        taps = rows[:, 1:]
         if self._pooled > self._taps:
-            means, deviations = weighted_moments(weights[::2], rows)
-            pooled = np.concatenate((means[:, 1:end], deviations[:, 1:end]), 1)
+            pooled = np.concatenate(weighted_moments(weights[::2], taps), 1)
         else:
-            pooled = (means := weights[::2].dot(rows))[:, 1:end]
+            pooled = weights[::2].dot(taps)
         embeddings = sum_down(np.sqrt(pooled + self._root_offset), self.learned_size)
-        return Windows(embeddings, totals, *((means[:, end:], new[:, end:]) if self.tagger else ()))
+        return Windows(embeddings, totals, taps, len(totals) * hop)
 
     def _weigh(self, levels: Floats, hop: int) -> tuple[Floats, Floats]:
         """Each window's weights on the rows, by loudness and then evenly; and its loudness."""

@@ -133,6 +133,10 @@ class Graph(msgspec.Struct, frozen=True, kw_only=True):
         return sum(math.prod(self.kernel_shape(conv)) for conv in self.convolutions)
 
     @property
+    def step_multiplications(self) -> int:
+        return sum(math.prod(self.kernel_shape(conv)) * self.cells_per_step(conv.name) for conv in self.convolutions)
+
+    @property
     def is_large(self) -> bool:
         """Whether a second copy of the weights would matter on a device."""
         return self.weight_count > 4_000_000
@@ -143,6 +147,11 @@ class Graph(msgspec.Struct, frozen=True, kw_only=True):
         if self.patch:
             return math.ceil(self.patch.frames / self.patch.hop) - 1
         return sum((conv.kernel - 1) * self.period(conv.source) for conv in self.convolutions) // self.stride + 1
+
+    @property
+    def filling_steps(self) -> int:
+        """The first rows of a training crop, which only fill the contexts. Patches give none."""
+        return 0 if self.patch else self.lead
 
     @property
     def context_size(self) -> int:

@@ -21,8 +21,12 @@ class Tagger:
             mean_plus_peak = taps[:, -2 * size : -size] + features
             features = np.maximum(mean_plus_peak @ self.arrays["hidden_weight"] + self.arrays["hidden_bias"], 0)
         # Nine in ten of a patch's features are zero, and reading the weights is most of the cost.
-        used = features[0].nonzero()[0] if len(features) == 1 else slice(None)
+        used = np.nonzero(features.any(0))[0] if len(features) <= 2 else slice(None)
         logits = features[:, used].dot(self.arrays["weight"][used])
         logits += self.arrays["bias"]
-        # In this form a very low score keeps its precision, and nothing overflows.
-        return np.reciprocal(1 + np.exp(np.minimum(-logits, 80)))
+        return sigmoid(logits)
+
+
+def sigmoid(logits: Floats) -> Floats:
+    """In this form a very low score keeps its precision, and nothing overflows."""
+    return np.reciprocal(1 + np.exp(np.minimum(-logits, 80)))

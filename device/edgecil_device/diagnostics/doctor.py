@@ -7,19 +7,25 @@ import struct
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 import numpy as np
 
+from edgecil_core.detectors.spectrum import front_end_at
 from edgecil_core.errors import EdgecilError
 from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.starter import NAME, open_model
 from edgecil_core.types import Floats, PathLike
+from edgecil_device.active_model import ModelChoice
+from edgecil_device.bandwidth import HINT, is_narrow, narrow_band_warning
 from edgecil_device.diagnostics.bench import bench
 from edgecil_device.engines.choosing import ENGINES, is_installed
 from edgecil_device.sources.microphone import list_microphones
 from edgecil_device.sources.opening import kind_of, open_source
 from edgecil_device.sources.source import SourceOptions
+from edgecil_device.state.store import Store
+from edgecil_device.watcher import Watcher
 
 _RATE, _SAMPLES = 16_000, 12_000
 DEAD_DB = -90
@@ -56,7 +62,7 @@ def doctor(
     options = SourceOptions(channel=channel, ca_file=ca_file)
     yield _system()
     yield from _model(NAME if model is None else model, state)
-    yield from _microphones(input, options)
+    yield from _microphones(input, options, _narrow_band_warning(model, state))
 
 
 def _system() -> Check:
@@ -102,21 +108,26 @@ def _engine(name: str, model: PathLike, state: PathLike | None) -> Check:
     return Check(name, True, "It passes its self-test.")
 
 
-def _microphones(input: str | None, options: SourceOptions) -> list[Check]:
+def _narrow_band_warning(model: PathLike | None, state: PathLike | None) -> str | None:
+    """What is wrong with the model has been said."""
+    with suppress(EdgecilError):
+        return narrow_band_warning(Watcher(ModelChoice(open_model(model)), Store(state)).active)
+    return None
+
+
+def _microphones(input: str | None, options: SourceOptions, if_narrow: str | None) -> list[Check]:
     try:
         names = [input] if input else list_microphones()
     except EdgecilError as error:
         return [Check("microphone", False, error.message, error.hint)]
-    checks = [_microphone(name, options, is_listed=not input) for name in names]
+    checks = [check for name in names for check in _microphone(name, options, if_narrow, is_listed=not input)]
     # Machines list inputs that nobody uses. One good microphone is enough.
-    return (
-        [msgspec.structs.replace(x, passed=x.passed or None) for x in checks]
-        if any(x.passed for x in checks)
-        else checks
-    )
+    if any(check.passed for check in checks):
+        return [msgspec.structs.replace(check, passed=check.passed or None) for check in checks]
+    return checks
 
 
-def _microphone(name: str, options: SourceOptions, is_listed: bool) -> Check:
+def _microphone(name: str, options: SourceOptions, if_narrow: str | None, is_listed: bool) -> list[Check]:
     """What the user typed is repeated only once it has proved to be a microphone's name."""
     title = f"microphone {name}" if is_listed else kind_of(name)
     samples = np.zeros(0, np.float32)
@@ -127,8 +138,11 @@ def _microphone(name: str, options: SourceOptions, is_listed: bool) -> Check:
                 if len(samples := np.concatenate((samples, chunk))) >= _SAMPLES:
                     break
     except EdgecilError as error:
-        return Check(title, False, error.message, error.hint)
-    return _judge(title, samples)
+        return [Check(title, False, error.message, error.hint)]
+    check, front_end = _judge(title, samples), front_end_at(_RATE)
+    if check.passed and if_narrow and is_narrow(front_end.spectrogram(samples), front_end):
+        return [check, Check(title, None, if_narrow, HINT)]
+    return [check]
 
 
 def _judge(title: str, samples: Floats) -> Check:

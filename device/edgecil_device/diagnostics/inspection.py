@@ -42,6 +42,8 @@ class Summary(msgspec.Struct, frozen=True):
     stages: list[StageSummary]  # empty for a bundle
     revision: int  # of the latest update installed here
     licence: str
+    # Whether an earlier starter runs in place of the package's, for its adapters.
+    is_earlier_starter: bool
 
 
 class UpdateSummary(msgspec.Struct, frozen=True, tag="update", tag_field="kind"):
@@ -73,7 +75,7 @@ def inspect(model: ModelLike = None, state: PathLike | None = None) -> Summary |
         graph.weight_count,
         source.model_id,
         settings.sample_rate,
-        graph.window * graph.stride * settings.frame_hop / settings.sample_rate,
+        loaded.watcher.active.backbone.window_seconds,
         loaded.multi_label,
         loaded.domains,
         loaded.labels,
@@ -83,6 +85,7 @@ def inspect(model: ModelLike = None, state: PathLike | None = None) -> Summary |
         [StageSummary(x.method, x.domain, x.labels, len(x.clips), x.validation_accuracy) for x in stages],
         loaded.revision,
         licence_of(_origins_in(loaded.watcher)),
+        bool(loaded.watcher.active.kept_starter),
     )
 
 

@@ -37,7 +37,7 @@ class Backbone:
         if test_again or domain.info.embedding_id not in self._tested:
             require_self_test(self._engine.stream(domain), domain)
             self._tested.add(domain.info.embedding_id)
-        return Embedder(self.front_end, stream, self.stored.tagger)
+        return Embedder(self.front_end, stream)
 
     def embedder(self, domain: Domain) -> Embedder:
         """For one clip at a time. Each thread has its own."""

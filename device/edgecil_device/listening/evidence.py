@@ -29,6 +29,9 @@ SURE_AFTER: Seconds = 0.8
 STEADY_HALF_LIFE: Seconds = 10
 # A detector answers about this long after a sound's start, and until this long after its end.
 DETECTOR_LAG: Seconds = 0.4
+# A model's own detectors answer about this long after a sound's start and its end, to what lies within their reach.
+STEP_LAG: Seconds = 0.5
+STEP_REACH: Seconds = 1.6
 _BEFORE_THE_START: Decibels = -200.0
 
 
@@ -59,10 +62,12 @@ class Witness:
         self._levels = deque([_BEFORE_THE_START] * window_steps, window_steps)
         self._fading = [FADING_A_SECOND * step_seconds * step for step in range(window_steps)]
         self._sure_steps = min(SURE_AFTER / step_seconds, 0.7 * window_steps)
+        self._reach_steps = min(max(round(STEP_REACH / step_seconds), 2), window_steps)
         self._now, self._floor = 0, FAINT
         self._steps_past_the_end = 0
         self._labels: list[str] = []
         self._steady: Floats | float = 0
+        self._step_scores: Floats | float = 0
         self._votes: deque[_Vote] = deque()
 
     def evidence(self, decision: Decision, past_the_end: bool = False) -> list[Evidence]:
@@ -74,14 +79,33 @@ class Witness:
         self._levels.extend(levels := decision.levels.tolist())
         self._floor = min(self._floor + FLOOR_RISE_A_SECOND * hop * self._step_seconds, *levels)
         now = self._time(self._now)
-        found = [own] if (own := self._of_window(decision.window_scores, hop, past_the_end)) else []
+        found = []
+        if decision.window_scores is not None and (own := self._of_window(decision.window_scores, hop, past_the_end)):
+            found.append(own)
+        # The cut to silence is no sound. Only what the audio's last moment held still counts.
+        silence = self._steps_past_the_end * self._step_seconds
         self._steps_past_the_end += hop * past_the_end
-        # The cut to silence is no sound. Only what the audio's last hop or tick held still counts.
-        is_real = (self._steps_past_the_end - hop) * self._step_seconds < TICK_SECONDS
-        if decision.detector_scores is not None and is_real:
+        if decision.step_scores is not None and silence < STEP_LAG:
+            found.append(self._of_steps(decision.step_scores, hop))
+        if decision.detector_scores is not None and silence < TICK_SECONDS:
             end = max(now - milliseconds(DETECTOR_LAG), 1)
             found.append(Evidence(now, min(self._time(self._now - hop), end - 1), end, decision.detector_scores))
         return found
+
+    def _of_steps(self, scores: Floats, hop: int) -> Evidence:
+        """Where the level has just risen or fallen, that says when. Otherwise the usual lag does."""
+        now, recent = self._time(self._now), list(self._levels)[-self._reach_steps - hop + 1 :]
+        bar = max(recent) - SOUND_DEPTH
+        loud = [step for step, level in enumerate(recent, self._now - len(recent)) if level >= bar]
+        lagged = now - milliseconds(STEP_LAG)
+        start = self._time(loud[0]) if recent[0] < bar else self._time(self._now - hop) - milliseconds(STEP_LAG)
+        end = self._time(loud[-1] + 1) if recent[-1] < bar else lagged
+        # A detector may let go the moment that the level falls. What it heard until then has lasted until now.
+        earlier, self._step_scores = self._step_scores, scores
+        if recent[-1] < bar and self._now - loud[-1] <= hop + 1:
+            scores = np.maximum(scores, earlier)
+        start = max(min(start, end - 1) if recent[-1] < bar else start, 0)
+        return Evidence(now, start, max(end, start + 1), scores)
 
     def _of_window(self, scores: Floats, hop: int, past_the_end: bool) -> Evidence | None:
         levels, oldest, window = list(self._levels), self._now - self._window, self._window
@@ -117,7 +141,7 @@ class Witness:
         column_of = {label: column for column, label in enumerate(self._labels)}
         columns = [column_of.get(label, -1) for label in labels]
         self._votes = deque(vote._replace(scores=np.pad(vote.scores, (0, 1))[columns]) for vote in self._votes)
-        self._labels, self._steady = labels, 0
+        self._labels, self._steady, self._step_scores = labels, 0, 0
 
     def _time(self, step: int) -> int:
         return milliseconds(step * self._step_seconds)

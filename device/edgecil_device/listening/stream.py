@@ -14,6 +14,7 @@ from edgecil_core.domains.router import PIECE_SECONDS, statistics
 from edgecil_core.errors import EdgecilError, require_range
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.active_model import ActiveModel
+from edgecil_device.listening.backing import Backing
 from edgecil_device.listening.detecting import DetectorStream
 from edgecil_device.routing import CHECK_SECONDS, DomainTracker
 from edgecil_device.watcher import Frozen, Watcher
@@ -24,15 +25,23 @@ class Decision(NamedTuple):
 
     time: Seconds  # of the window's end, from the start of the stream
     labels: list[str]
-    scores: Floats  # [labels], the higher of the two kinds below
     domain: str
     embedding_id: str
     embedding: Floats
     levels: Floats  # of each step since the last decision, in dB below full scale
-    window_scores: Floats  # [labels], by the backbone's window
-    # Where anything has a detector: [labels], the best since the last decision; and [ticks, size], what they heard.
+    # Each kind of score is [labels], or None where no label has it. The first is by the prototypes, of the window.
+    window_scores: Floats | None = None
+    # The best since the last decision: by the model's own detectors or tags, and by those of taught sounds.
+    step_scores: Floats | None = None
     detector_scores: Floats | None = None
+    # [ticks, size]: what the detectors of taught sounds heard.
     views: Floats | None = None
+
+    @property
+    def scores(self) -> Floats:
+        """[labels], the highest of any kind."""
+        kinds = [x for x in (self.window_scores, self.step_scores, self.detector_scores) if x is not None]
+        return np.maximum.reduce([np.zeros(len(self.labels), np.float32), *kinds])
 
 
 class ScoreStream:
@@ -60,6 +69,7 @@ class ScoreStream:
         self._mel = MelStream(front_end, self.hop_steps * graph.stride)
         self._mixer = Mixer("the stream", self.sample_rate, live=True)
         self._detecting = DetectorStream(front_end, self.hop_steps * self._step_samples)
+        self._backing: Backing | None = None
         self._steps = 0
 
         self._tracker = DomainTracker()
@@ -108,21 +118,25 @@ class ScoreStream:
         levels = iter(self._embedder.front_end.levels(mel, self._stride).reshape(-1, hop))
         decisions = []
         for windows in self._embedder.push(mel, hop):
-            by_window = scorer.scores(windows) * detectors.window_mask if detectors else scorer.scores(windows)
-            for i in range(len(by_window)):
+            by_window, by_step = scorer.scores(windows)
+            if scorer.backings is not None and by_window is not None and by_step is not None:
+                if not self._backing or self._backing.scorer is not scorer:
+                    self._backing = Backing(scorer, self.window_steps // hop)
+                by_window = self._backing.backed(by_window, by_step)
+            if detectors and by_window is not None:
+                by_window = by_window * detectors.window_mask if detectors.needs_window else None
+            for i, embedding in enumerate(windows.embeddings):
                 self._steps += hop
-                own, (detected, views) = by_window[i], next(detections)
                 decision = Decision(
                     self._steps * self._step_samples / self.sample_rate,
                     scorer.labels,
-                    own if detected is None else np.maximum(own, detected),
                     info.name,
                     info.embedding_id,
-                    windows.embeddings[i],
+                    embedding,
                     next(levels),
-                    own,
-                    detected,
-                    views,
+                    None if by_window is None else by_window[i],
+                    None if by_step is None else by_step[i],
+                    *next(detections),
                 )
                 decisions.append(decision)
         if len(mel) >= self._kept_frames:

@@ -15,6 +15,7 @@ import msgspec
 from edgecil_core.errors import EdgecilError, StateError
 from edgecil_core.formats.starter import open_model
 from edgecil_core.types import Seconds
+from edgecil_device import bandwidth
 from edgecil_device.active_model import LabelFilter, ModelChoice
 from edgecil_device.broker import BrokerSettings, Link
 from edgecil_device.event import Event
@@ -158,6 +159,7 @@ class Service:
     def _keep_up(self, stopping: threading.Event) -> None:
         """Logs changes of health."""
         said: dict[str, str | None] = {}
+        warned: set[tuple[str, str]] = set()
         stopping.wait(_FLUSH_SECONDS)
         while not stopping.wait(_TICK_SECONDS):
             with suppress(StateError):
@@ -167,6 +169,10 @@ class Service:
                 if problem != said.get(name):
                     logger.warning("%s: %s", name, problem or "It works again.")
                 said[name] = problem
+            for name, pipeline in self.pipelines.items():
+                if (warning := pipeline.warning()) and (name, warning) not in warned:
+                    logger.warning("%s: %s %s", name, warning, bandwidth.HINT)
+                    warned.add((name, warning))
 
     def _on_event(self, event: Event) -> None:
         """It gives the id itself, since storing may take an SD card longer than an alarm should wait."""

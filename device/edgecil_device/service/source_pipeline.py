@@ -10,10 +10,11 @@ import numpy as np
 
 from edgecil_core.errors import AudioError
 from edgecil_core.types import Decibels, Floats, Seconds
+from edgecil_device.bandwidth import is_narrow, narrow_band_warning
 from edgecil_device.event import Event
 from edgecil_device.listening.listener import Listener
 from edgecil_device.listening.rules import EventRules
-from edgecil_device.listening.stream import Decision
+from edgecil_device.listening.stream import Decision, ScoreStream
 from edgecil_device.service.source_reader import DEAF_SECONDS, Break, SourceReader
 from edgecil_device.sources.source import Block
 from edgecil_device.watcher import Watcher
@@ -23,6 +24,8 @@ SENSOR_SECONDS: Seconds = 3
 # The page's picture is far too coarse to rebuild speech from.
 COLUMN_SECONDS, COLUMNS, ROWS = 0.1, 25, 32
 QUIETEST: Decibels = -100
+# The seconds after a source opens in which its band is judged. In a still room, a recorder's own noise may hide it.
+BAND_CHECK_SECONDS = {2**power for power in range(17)}
 
 
 class SourcePipeline:
@@ -32,6 +35,7 @@ class SourcePipeline:
         self.latest: Decision | None = None
         self.decisions = 0
         self._listener: Listener | None = None
+        self._is_narrow = False
         self._power, self._steps = 0.0, 0
         self._on_until: dict[str, float] = {}
         self._taps: list[queue.SimpleQueue[Block]] = []
@@ -43,6 +47,7 @@ class SourcePipeline:
             return
         if self._listener is None:
             self._listener = Listener(self._watcher, block.rate, self._hop, rules, self._note, domain_override)
+            self._is_narrow = False
         self._listener.follow(rules, domain_override)
         for tap in self._taps:
             tap.put(block)
@@ -57,6 +62,10 @@ class SourcePipeline:
     def sounding(self) -> set[str]:
         brief = (label for label, until in self._on_until.copy().items() if until > time.monotonic())
         return {*brief, *(listener.sounding() if (listener := self._listener) else ())}
+
+    def warning(self) -> str | None:
+        """What it will miss, though it is healthy."""
+        return narrow_band_warning(self._watcher.active) if self._is_narrow else None
 
     def level(self) -> Decibels | None:
         """Of the latest step."""
@@ -100,8 +109,14 @@ class SourcePipeline:
     def _note(self, decision: Decision) -> None:
         self.latest = decision
         self.decisions += 1
+        if self._listener and int(decision.time) in BAND_CHECK_SECONDS and not self._is_narrow:
+            self._check_band(self._listener.stream)
         self._power += 10 ** (float(decision.levels[-1]) / 10)
         self._steps += 1
+
+    def _check_band(self, stream: ScoreStream) -> None:
+        front_end = stream.active.backbone.front_end
+        self._is_narrow = is_narrow(stream.last_frames(round(1 / front_end.settings.frame_seconds)), front_end)
 
     def _announce(self, events: list[Event]) -> None:
         for event in events:

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from edgecil_core.arrays import digest
-from edgecil_core.domains.domain import MAX_DOMAINS, clean_domain_name
+from edgecil_core.domains.domain import BASE, MAX_DOMAINS, clean_domain_name
 from edgecil_core.domains.router import Router
 from edgecil_core.errors import EdgecilError, require_range
 from edgecil_core.formats.bundle import SELF_TEST, Bundle
 from edgecil_core.formats.update import Adapter, Terms, require_size
 from edgecil_core.types import Buffer
 from edgecil_device.active_model import ActiveModel
+from edgecil_device.earlier_starters import fitting_ids
 from edgecil_device.limits import MAX_ADAPTER_BYTES, MAX_TAUGHT_FILE_BYTES
 from edgecil_device.teaching.taught_file import require_usable, unpack_taught
 
@@ -46,10 +47,13 @@ def check_body(terms: Terms, body: Buffer, active: ActiveModel) -> None:
             clean_domain_name(info.name)
     elif terms.kind == "adapter":
         adapter = Adapter.unpack(body)
+        if adapter.model_id != terms.backbone:
+            raise EdgecilError("The update is for another backbone than its offer says.", "Export it again.")
         _require_backbone(adapter.model_id, active)
         # Format 1 had no revisions, and took any name.
         if terms.revision:
             clean_domain_name(adapter.info.name)
+        _require_one_starter(adapter, active)
         if adapter.info.embedding_id in active.stored.earlier_embeddings:
             raise EdgecilError(f"The bundle has a newer adapter for {adapter.info.name!r}.", "Export the update again.")
     else:
@@ -70,8 +74,9 @@ def try_out(before: ActiveModel, after: ActiveModel) -> None:
         if domain is not before.domains.by_name.get(name):
             embedder = after.backbone.new_embedder(domain, test_again=True)
             scores = after.scorer(name).scores(next(embedder.push(embedder.silence(1) + 1e-4)))
+            are_finite = all(kind is None or np.isfinite(kind).all() for kind in scores)
             Router({name: domain.profile})
-            if SELF_TEST not in domain.adapter or not np.isfinite(scores).all():
+            if SELF_TEST not in domain.adapter or not are_finite:
                 raise EdgecilError(f"The domain {name!r} fails its self-test.", "Export it again.")
 
 
@@ -86,8 +91,27 @@ def as_damage() -> Iterator[None]:
 
 
 def _require_backbone(model_id: str, active: ActiveModel) -> None:
-    if model_id != active.stored.model_id:
+    named = active.choice.named
+    starters = () if active.bundle_entry else (named.model_id, *fitting_ids(named))
+    if model_id not in (active.stored.model_id, *starters):
         raise EdgecilError(
             f"The update is for another backbone: {model_id}, and this one is {active.stored.model_id}.",
             "Adapt the run that this bundle came from.",
         )
+
+
+def _require_one_starter(adapter: Adapter, active: ActiveModel) -> None:
+    """A device runs one backbone. While it keeps an earlier starter, it can take the renewals of its adapters."""
+    others = ", ".join(name for name in active.domains.by_name if name not in (BASE, adapter.info.name))
+    is_renewal = active.kept_starter and adapter.info.name in active.domains.by_name
+    if adapter.model_id == active.stored.model_id or is_renewal or not others:
+        return
+    if active.kept_starter:
+        raise EdgecilError(
+            f"This device keeps an earlier starter, for its adapters for {others}.",
+            "Make those again with `edgecil adapt starter`, and install them first.",
+        )
+    raise EdgecilError(
+        f"The adapter is for an earlier starter than this device's adapters for {others}.",
+        "Make it again with `edgecil adapt starter`.",
+    )

@@ -83,7 +83,7 @@ class Installer:
 
         def with_update(records: Records) -> ActiveModel:
             check_body(terms, update.body, before)
-            (records := records.copy()).add_packed(_KINDS[terms.kind], update.body, before.stored.model_id)
+            (records := records.copy()).add_packed(_KINDS[terms.kind], update.body, _owner_of(terms, before))
             try_out(before, after := ActiveModel.read(before.choice, records, before))
             return after
 
@@ -99,8 +99,7 @@ def _install(terms: Terms, body: Buffer, local: bool, records: Records, active: 
     if _has(active.installs, terms, local):
         return
     check_body(terms, body, active)
-    owner = active.choice.place if terms.kind == "bundle" else active.stored.model_id
-    record = records.add_packed(_KINDS[terms.kind], body, owner)
+    record = records.add_packed(_KINDS[terms.kind], body, _owner_of(terms, active))
     revision = terms.revision or max((x.revision for x in active.installs), default=0) + 1
     new = Install(revision, terms.kind, terms.subject, terms.sha256, record.id)
     installs = [*(x for x in active.installs if x.revision != revision), new]
@@ -109,6 +108,10 @@ def _install(terms: Terms, body: Buffer, local: bool, records: Records, active: 
         records.remove([old.record])
         installs[installs.index(old)] = msgspec.structs.replace(old, record=None)
     records.set(INSTALLS, installs)
+
+
+def _owner_of(terms: Terms, active: ActiveModel) -> str:
+    return {"bundle": active.choice.place, "adapter": terms.backbone}.get(terms.kind, active.stored.model_id)
 
 
 def _roll_back(revision: int | None, records: Records, active: ActiveModel) -> None:

@@ -74,7 +74,7 @@ def test_every_command_names_a_cut_off_file(data, tmp_path):
     for command in (
         ("classify", cut),
         ("teach", "x", cut),
-        ("train", cut.parents[1], "--from", "starter", "-o", "run"),
+        ("train", cut.parents[1], "--from", "starter", "--no-detectors", "-o", "run"),
     ):
         assert "cut.wav is cut off: it states 12.0 s and holds 4.0" in cli(*command, cwd=tmp_path).stderr
 

@@ -66,7 +66,7 @@ def test_listens_own_labels_train_a_model(bundle, tmp_path):
         zip(names, range(2, 72, 6), strict=True)
     )
     assert "exists" in cli("listen", "-m", bundle, "-i", recording, "--audacity", track, code=1).stderr
-    model = edgecil.load(edgecil.train(recording.parent, tmp_path / "run", from_run="starter"))
+    model = edgecil.load(edgecil.train(recording.parent, tmp_path / "run", from_run="starter", detectors=False))
     assert [model.classify(clip(name)).label for name in names[:2]] == names[:2]
     assert edgecil.evaluate(bundle, track).accuracy == 1
 

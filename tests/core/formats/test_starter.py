@@ -12,7 +12,21 @@ from edgecil_core.datasets.finding import find_clips
 from edgecil_core.formats import starter
 from edgecil_export.export import build_bundle
 from edgecil_export.quantize import quantize_kernels
-from support import TRAINED, cli, clip, clips, json_lines, muffled, rng, write_muffled
+from support import (
+    TRAINED,
+    beeps,
+    cli,
+    clip,
+    clips,
+    in_room,
+    json_lines,
+    labels,
+    muffled,
+    over,
+    rng,
+    without_detectors,
+    write_muffled,
+)
 from tools.accuracy import scenes
 
 # Guards against a broken starter. docs/results.md has the figure, beside its target.
@@ -52,7 +66,7 @@ def test_commands_use_it_when_no_model_is_named(tmp_path):
 
 def test_the_tour_teaches_the_doorbell_and_leaves_nothing_behind(tmp_path):
     before, after = cli("tour").stdout.split("listens again")
-    assert "my doorbell 0." not in before and "my doorbell 0." in after and "chirping_birds 0." in after
+    assert "my doorbell 0." not in before and "my doorbell 0." in after and "smoke_alarm 0." in after
     assert not (tmp_path / "home").exists()
 
 
@@ -69,13 +83,25 @@ def test_adapting_to_a_room_helps_its_classes_and_spares_the_others(shared, tmp_
     own = labels_of(clips)[1::10]
     training = scenes.heard_in(place, "hall", [x for x in clips if x.fold == 1 and x.label in own], tmp_path)
     test = scenes.heard_in(place, "hall", [x for x in clips if x.fold == 2], tmp_path)
-    bundle = build_bundle(edgecil.adapt("starter", training, tmp_path / "run", domain="hall"))
+    bundle = build_bundle(
+        edgecil.adapt(without_detectors(edgecil.open_run("starter")), training, tmp_path / "run", domain="hall")
+    )
     is_own, models = (
         np.array([x.label in own for x in test]),
         [edgecil.load(bundle, domain=x) for x in ("base", "hall")],
     )
     before, after = (np.array([model.classify(x.path).label == x.label for x in test]) for model in models)
     assert after[is_own].mean() > before[is_own].mean() and after[~is_own].mean() > before[~is_own].mean() - 0.03
+
+
+@pytest.mark.parametrize(("hertz", "on", "off"), [(3_150, 0.5, 0.5), (2_900, 0.1, 0.1), (3_400, 0.25, 0.08)])
+def test_a_smoke_alarm_is_heard_over_talk_and_a_low_timer_is_none(television, hertz, on, off):
+    model = edgecil.load()
+    (alarm,) = (
+        x for x in model.listen(over(television[0][:192_000], beeps(hertz, on, off), [5])) if x.label != "speech"
+    )
+    assert alarm.label == "smoke_alarm" and alarm.alerted < 7
+    assert "smoke_alarm" not in labels(model, in_room(beeps(hertz / 2, on, off)))
 
 
 def test_room_noise_raises_no_event():

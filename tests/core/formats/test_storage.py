@@ -9,6 +9,7 @@ import pytest
 
 import edgecil
 from edgecil import EdgecilError
+from edgecil_core.formats import starter
 from edgecil_core.formats.bundle import open_bundle
 from support import ROOT, clip
 
@@ -78,7 +79,10 @@ def test_what_a_release_stored_still_gives_its_scores(archive, tmp_path):
         "rebuilt": rebuilt,
     }
     if (tmp_path / "paired").exists():
-        models |= {"starter": edgecil.load(state=tmp_path / "paired"), "tagger": edgecil.load(tmp_path / "tagger")}
+        first_starter = starter.earlier_starter(next(iter(starter.EARLIER_ARCHIVES)))
+        models["starter"] = edgecil.load(first_starter, tmp_path / "paired")
+        models["tagger"] = edgecil.load(tmp_path / "tagger")
+        assert edgecil.load(state=tmp_path / "paired").classify(tmp_path / "sounds" / "chime.wav").label == "chime"
         models["updated"] = edgecil.load(tmp_path / "first-bundle", tmp_path / "paired")
         assert models["updated"].revision == 20 and len(edgecil.trust(state=tmp_path / "paired")) == 1
     for expected in json.loads((tmp_path / "expected.json").read_text()):

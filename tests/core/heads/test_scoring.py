@@ -5,10 +5,13 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
+from scipy.special import logit
 
 from edgecil_core.heads.prototypes import ClassExamples, general_table
 from edgecil_core.heads.scoring import Scorer
-from edgecil_core.network.embedding import Windows
+from edgecil_core.heads.step_detectors import StepDetectors
+from edgecil_core.network.embedding import ROOT_OFFSET, Windows
+from edgecil_core.network.tagger import Tagger
 from support import rng
 
 CAT, DOG, HUM, STRANGE = 30 * np.eye(16, dtype=np.float32)[:4]
@@ -23,9 +26,31 @@ def table():
     )
 
 
-def scores(scorer, embedding, tags=None):
-    windows = Windows(embedding[None], np.ones(1), None if tags is None else np.float32([tags]))
-    return dict(zip(scorer.labels, scorer.scores(windows)[0].tolist(), strict=True))
+def tagger_of(scores):
+    """Whatever it hears."""
+    return Tagger(("a", "b", "c"), {"weight": np.zeros((3, 3), np.float32), "bias": np.float32(logit(scores))})
+
+
+def detectors_of(stages, **labels):
+    """Each gives its score to silent taps, and more by its own tap."""
+    count, biases = len(labels), np.float32(logit(list(labels.values()))) - ROOT_OFFSET**0.5
+    floors = np.full(count, -np.inf, np.float32)
+    return StepDetectors(
+        tuple(labels),
+        (1,),
+        np.eye(count, 3, dtype="f"),
+        biases,
+        floors,
+        np.full(count, np.inf),
+        np.ones(count),
+        np.array(stages),
+    )
+
+
+def scores(scorer, embedding, taps=(0, 0, 0)):
+    kinds = scorer.scores(Windows(embedding[None], np.ones(1), np.float32([taps, taps]), 1))
+    highest = np.max([kind[0] for kind in kinds if kind is not None], 0)
+    return dict(zip(scorer.labels, highest.tolist(), strict=True))
 
 
 def familiarity(cosine):
@@ -52,16 +77,41 @@ def test_a_class_that_loses_to_an_unwanted_one_scores_nothing(table):
 
 
 def test_an_imported_models_own_scores_give_way_to_a_class_and_to_taught_background(table):
-    scorer, tags = Scorer(table.taught([ClassExamples(None, HUM[None])]), TAGS, stored=3), [0.8, 0.6, 0.9]
+    taught = table.taught([ClassExamples(None, HUM[None])])
+    scorer = Scorer(taught, tagger=tagger_of([0.8, 0.6, 0.9]), tags=TAGS, stored=3)
     left = (1 - familiarity(1)) ** 2
-    assert scores(scorer, CAT, tags) == pytest.approx(
+    assert scores(scorer, CAT) == pytest.approx(
         {"Bark": 0.8 * left, "cat": familiarity(1), "dog": 0.6 * left}, abs=1e-4
     )
-    assert scores(scorer, HUM, tags) == pytest.approx({"Bark": 0.8 * left, "cat": 0, "dog": 0.6 * left}, abs=1e-4)
+    assert scores(scorer, HUM) == pytest.approx({"Bark": 0.8 * left, "cat": 0, "dog": 0.6 * left}, abs=1e-4)
     # The table's own background stands for a quiet room, and silences nothing.
-    assert scores(scorer, -CAT, tags) == pytest.approx({"Bark": 0.8, "cat": 0, "dog": 0.6}, abs=1e-3)
+    assert scores(scorer, -CAT) == pytest.approx({"Bark": 0.8, "cat": 0, "dog": 0.6}, abs=1e-3)
 
 
 def test_overlapping_classes_are_each_scored_by_themselves(table):
     scorer = Scorer(replace(table, multi_label=True))
     assert min(scores(scorer, CAT + DOG).values()) > 0.9 and scores(scorer, DOG)["cat"] < 0.05
+
+
+def test_a_label_with_a_detector_is_heard_by_that_alone(table):
+    scorer = Scorer(table, detectors=detectors_of([0, 0], cat=0.1, dog=0.5))
+    assert scores(scorer, CAT) == pytest.approx({"cat": 0.1, "dog": 0.5}, abs=1e-4)
+    assert scores(scorer, CAT, taps=(0, np.log(9) ** 2, 0))["dog"] == pytest.approx(0.9, abs=0.01)
+
+
+def test_a_detector_gives_way_to_a_reported_class_that_it_never_met_and_not_to_background(table):
+    left = 0.9 * (1 - familiarity(1)) ** 2
+    assert scores(Scorer(table, detectors=detectors_of([0, 1], cat=0.9, dog=0.9)), CAT) == pytest.approx(
+        {"cat": 0.9, "dog": left}, abs=1e-3
+    )
+    settings = {"detectors": detectors_of([0, 0], cat=0.9, dog=0.9), "stored": 3}
+    taught = table.taught([ClassExamples("hum", HUM[None])])
+    assert scores(Scorer(taught, **settings), HUM)["dog"] == pytest.approx(left, abs=1e-3)
+    assert scores(Scorer(taught, only=["dog"], **settings), HUM) == pytest.approx({"dog": 0.9})
+    assert scores(Scorer(table.taught([ClassExamples(None, HUM[None])]), **settings), HUM)["dog"] == pytest.approx(0.9)
+
+
+def test_a_correction_silences_only_its_own_detector_and_only_for_that_sound(table):
+    scorer = Scorer(table, detectors=detectors_of([0, 0], cat=0.9, dog=0.9), corrected={"dog": HUM[None]})
+    assert scores(scorer, HUM) == pytest.approx({"cat": 0.9, "dog": 0}, abs=0.01)
+    assert scores(scorer, DOG) == pytest.approx({"cat": 0.9, "dog": 0.9}, abs=0.01)

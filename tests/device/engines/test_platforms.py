@@ -16,7 +16,7 @@ from edgecil_core.audio.reading import read_chunks
 from edgecil_core.formats.bundle import open_bundle
 from edgecil_core.heads.discriminant import Head
 from edgecil_core.network.embedding import Embedder
-from support import ROOT, TRAINED, clip, clips, muffled, need
+from support import ROOT, TRAINED, clip, clips, muffled, need, without_detectors
 
 DEVICE_STORY = """
 import json, platform, sys, tempfile, edgecil
@@ -146,7 +146,7 @@ def test_tflite_runtime_2_14_gives_the_right_labels(platforms, request, which):
 @pytest.mark.parametrize("which", ["bundle", "cnn14"])
 def test_the_javascript_example_gives_pythons_scores(platforms, request, which, tmp_path):
     folder = request.getfixturevalue(which)
-    model = edgecil.load(folder, domain="base")
+    model = edgecil.load(without_detectors(folder), domain="base")
     samples = np.concatenate(list(read_chunks(clip("siren")[:26_000], model.sample_rate, 16_000)))
     (tmp_path / "node_modules").symlink_to(platforms / "node" / "node_modules")
     script = shutil.copy(ROOT / "docs" / "classify.mjs", tmp_path)

@@ -23,8 +23,8 @@ def decisions(sounds, detected=False, room=-70):
         inside = [x for x in sounds if (x[1] <= now - LAG <= x[2] if detected else x[1] < now < x[2] + WINDOW)]
         scores = np.float32([max((x[3] for x in inside if x[0] == label), default=0) for label in LABELS])
         level = np.array([-20 if any(start < now <= end for _, start, end, _ in sounds) else room])
-        kinds = (0 * scores, scores) if detected else (scores, None)
-        yield Decision(now / 10, LABELS, scores, "base", "id", scores, level, *kinds)
+        kinds = (None, None, scores) if detected else (scores,)
+        yield Decision(now / 10, LABELS, "base", "id", scores, level, *kinds)
 
 
 def heard(decided, threshold=0.4, hold=0, cooldown=2):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import edgecil
 from edgecil import EdgecilError
 from edgecil.demos import sounds
-from support import COMMAND, TRAINED, Running, clip, json_lines, muffled, rng
+from support import COMMAND, TRAINED, Running, clip, json_lines, muffled, rng, without_detectors
 
 
 def pcm(samples):
@@ -44,11 +44,10 @@ def test_any_chunking_gives_the_decisions_of_the_whole(two_domains, work, cuts, 
     np.testing.assert_allclose([x.scores for x in chunked], [x.scores for x in whole], atol=5e-3)
 
 
-def test_a_stream_gives_the_scores_of_the_file(model):
-    last = model.stream().push(clip("knock"))[-1]
-    assert dict(zip(last.labels, last.scores, strict=True)) == pytest.approx(
-        model.classify(clip("knock")).scores, abs=1e-4
-    )
+def test_without_detectors_a_stream_gives_the_scores_of_the_file(bundle):
+    model = edgecil.load(without_detectors(bundle))
+    last, of_file = model.stream().push(clip("knock"))[-1], model.classify(clip("knock")).scores
+    assert dict(zip(last.labels, last.scores, strict=True)) == pytest.approx(of_file, abs=1e-4)
 
 
 @pytest.mark.parametrize("hop", [0.1, 0.5, 1])
@@ -85,10 +84,9 @@ def test_nan_samples_are_refused_and_the_stream_goes_on(model):
     stream = model.stream()
     with pytest.raises(EdgecilError, match="NaN"):
         stream.push(np.full(1_600, np.nan, np.float32))
-    np.testing.assert_array_equal(
-        scores := stream.push(clip("alarm"))[-1].scores, model.stream().push(clip("alarm"))[-1].scores
-    )
-    assert scores[0] > 0.5
+    scores, fresh = (np.array([x.scores for x in own.push(clip("alarm"))]) for own in (stream, model.stream()))
+    np.testing.assert_array_equal(scores, fresh)
+    assert scores[:, 0].max() > 0.5
 
 
 def test_memory_is_flat_over_a_long_stream(model):

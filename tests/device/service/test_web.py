@@ -46,15 +46,15 @@ def test_a_phone_teaches_a_sound_sees_it_and_stops_a_false_alarm(server, page):
             expect(page.locator("#message")).to_contain_text(f"({take} of 2)")
             server.play(sounds.synthesize("chime", rng(take)))
         expect(page.locator("#message")).to_contain_text("Learned <b>x</b> 犬 from 2")
-        squeak, chime = sounds.synthesize("chirp", rng(2), 2), sounds.synthesize("chime", rng(7))
-        server.play(np.concatenate((room(4), chime, room(4), squeak)))
-        expect(page.locator("#events strong").first).to_have_text("chirping_birds")
+        timer, chime = sounds.synthesize("alarm", rng(2), 2), sounds.synthesize("chime", rng(7))
+        server.play(np.concatenate((room(4), chime, room(4), timer)))
+        expect(page.locator("#events strong").first).to_have_text("smoke_alarm")
         expect(page.locator("#events strong").nth(1)).to_have_text("<b>x</b> 犬")
         page.get_by_role("button", name="That was wrong").first.tap()
         expect(page.locator("#events li").first).to_contain_text("Marked as a false alarm")
-        server.play(np.concatenate((squeak, room(4), chime)))
+        server.play(np.concatenate((timer, room(4), chime)))
         expect(page.locator("#events strong").first).to_have_text("<b>x</b> 犬")
-        assert page.locator("#events strong").all_inner_texts().count("chirping_birds") == 1
+        assert page.locator("#events strong").all_inner_texts().count("smoke_alarm") == 1
         assert page.evaluate("document.documentElement.scrollWidth") <= 390 and not page.locator("b").count()
         assert page.evaluate(
             "spectrogram.getContext('2d').getImageData(90, 0, 9, 32).data.some((x, i) => x && i % 4 < 3)"

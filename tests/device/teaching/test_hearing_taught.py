@@ -15,7 +15,7 @@ from edgecil_device import limits
 from edgecil_device.state.history import Examples
 from edgecil_device.state.records import FITS
 from edgecil_device.teaching.taught_file import write_taught
-from support import Running, beeps, cli, clip, clips, in_room, json_lines, rng
+from support import Running, beeps, cli, clip, clips, in_room, json_lines, labels, over, rng
 from support.parts import as_pcm
 
 ALARM, CHIME = beeps(3_100, 0.5, 0.5), sounds.synthesize("chime", rng(), 1.5) / 3
@@ -26,29 +26,8 @@ def starter(state):
     return edgecil.load(state=state)
 
 
-@pytest.fixture(scope="module")
-def television(shared):
-    """Real talk and music, a minute of each."""
-    home = shared / "home" / "train"
-    talk = [np.concatenate(list(read_chunks(path, 16_000))) for path in sorted((home / "talk").iterdir())[:70]]
-    music = np.concatenate(list(read_chunks(home / "music" / "inevitable.ogg", 16_000)))
-    return np.concatenate([x / x.std() for x in talk])[:960_000], music[:960_000] / music[:960_000].std()
-
-
 def takes(sound, count=3):
     return [in_room(sound, seed=seed) for seed in range(count)]
-
-
-def labels(model, samples, among=None, **rules):
-    return [x.label for x in model.listen(samples, **rules) if among is None or x.label in among]
-
-
-def over(programme, sound, starts, below=0):
-    """`below` is in dB. Gives the audio, with that sound at each of those seconds."""
-    samples = programme * sound[np.abs(sound) > 1e-4].std() / 10 ** (below / 20)
-    for start in starts:
-        samples[start * 16_000 :][: len(sound)] += sound
-    return samples.astype(np.float32)
 
 
 @pytest.mark.parametrize(("count", "start_error"), [(1, 1), (3, 0.5)])

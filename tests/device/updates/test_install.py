@@ -186,7 +186,7 @@ def test_after_any_of_200_kills_or_a_full_disk_it_starts_whole(paired, write, bu
             target=_install, args=(bundle, shutil.copytree(state, copy), paths[which], theirs, *limit)
         )
         child.start()
-        ours.recv()
+        assert ours.poll(60) and ours.recv() is None
         started, said = time.monotonic(), ours.poll(wait) and ours.recv()
         child.kill()
         longest[which] = longest[which] or time.monotonic() - started

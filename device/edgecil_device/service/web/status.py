@@ -12,6 +12,7 @@ def health(service: Service) -> dict[str, Any]:
         name: {
             "healthy": not pipeline.reader.problem,
             "problem": pipeline.reader.problem,
+            "warning": pipeline.warning(),
             "seconds": round(pipeline.reader.seconds, 3),
             "dropped_seconds": round(pipeline.reader.dropped, 3),
             "failures": pipeline.reader.failures,

@@ -54,7 +54,9 @@ function showHealth(healthy, title, problems) {
 
 function showStatus() {
   const parts = [...Object.entries(status.sources), ...Object.entries(status.receivers)];
-  const problems = parts.filter(([, part]) => part.problem).map(([name, part]) => `${name}: ${part.problem}`);
+  const problems = parts
+    .filter(([, part]) => part.problem || part.warning)
+    .map(([name, part]) => `${name}: ${part.problem || part.warning}`);
   showHealth(status.healthy, status.healthy ? "Listening" : "Not hearing", problems);
   document.title = $("name").textContent = status.name;
   fill("source", Object.keys(status.sources).map((name) => [name]));

@@ -1,0 +1,1 @@
+"""Learning a detector for each label, from mixtures."""
