@@ -132,16 +132,6 @@ def cnn14(made, data, cellar):
 
 
 @pytest.fixture(scope="session")
-def esc10(made, shared):
-    """A folder with the `run` and the `bundle` of its first four folds."""
-
-    def make(out):
-        edgecil.export(edgecil.train(shared / "esc10", out / "run", folds=[1, 2, 3, 4]), out / "bundle")
-
-    return made("esc10", make)
-
-
-@pytest.fixture(scope="session")
 def yamnet(made, shared):
     return made("yamnet", lambda out: edgecil.import_model("yamnet", shared / "yamnet" / "yamnet.tflite", out))
 

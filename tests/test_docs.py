@@ -33,7 +33,7 @@ IN_ORDER = [
     "updates",
 ]
 # These need the internet or files that we do not have, or take minutes. Other tests run them on stand-ins.
-ONLY_PARSED = re.compile(r"import yamnet -o|import panns|compare-|-i - |runs/quiet")
+ONLY_PARSED = re.compile(r"^import |compare-|-i - |runs/quiet")
 
 
 def examples(page):
@@ -55,7 +55,7 @@ def test_every_link_leads_somewhere_and_every_command_parses(page):
 
 
 @pytest.fixture
-def folder(tmp_path, shared, monkeypatch):
+def folder(tmp_path, yamnet, monkeypatch):
     """Holds every file that the examples name."""
     for name in ("sounds", "test-sounds"):
         sounds.write_dataset(tmp_path / name, TRAINED[2:], 3, rng(len(name)))
@@ -68,7 +68,7 @@ def folder(tmp_path, shared, monkeypatch):
     sounds.write_wav(tmp_path / "night.wav", sounds.scene(["chime"], rng()))
     write_scene(tmp_path / "site" / "day.wav", ["siren", "knock"])
     encode(tmp_path / "bark.m4a", clip("knock"), "aac", 44_100)
-    shutil.copy(shared / "yamnet" / "yamnet.tflite", tmp_path)
+    shutil.copytree(yamnet, tmp_path / "runs" / "yamnet")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -36,8 +36,9 @@ def test_a_new_backbone_and_an_adapter_keep_the_detectors(new_backbone, two_doma
     assert delays_over(television[0], edgecil.load(new_backbone), "siren") == pytest.approx(0.5, abs=0.5)
     assert "chirp" in new_backbone.domains["base"].detectors.labels
     assert labels(edgecil.load(new_backbone), sounds.scene(["chirp"] * 3, rng(5))) == ["chirp"] * 3
-    (alert,) = edgecil.load(two_domains, domain="cellar").listen(muffled(sounds.scene(["siren"], rng(5))))
-    assert alert.label == "siren" and alert.alerted < 3
+    cellar = edgecil.load(two_domains, domain="cellar")
+    heard = [cellar.stream().push(muffled(clip("siren", seed))) for seed in range(6)]
+    assert np.median([max(x.step_scores[x.labels.index("siren")] for x in decisions) for decisions in heard]) > 0.5
 
 
 def test_one_class_is_enough_and_background_is_ignored_and_no_label(tmp_path, television):

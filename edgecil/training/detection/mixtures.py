@@ -17,7 +17,8 @@ from edgecil_core.types import Seconds
 # What is in front: a labelled sound, another sound, ceaseless background, or nothing.
 FRONT_SHARES = (0.55, 0.22, 0.2, 0.03)
 MIXED, MIXED_WITH_A_LABELLED_ONE = 0.6, 0.15
-STILL = 0.05
+# Of the busy moments: silence, and the start of one of the user's other sounds, which is when it is most mistaken.
+STILL, OWN_STARTS = 0.05, 0.3
 # Of all background, where the user has this much of their own.
 OWN_SHARE, PLENTY_SECONDS = 0.65, 120
 # Background is cut into pieces, of which one in so many is held out.
@@ -26,10 +27,16 @@ HELD_OUT_EVERY = 4
 
 
 class Mixtures:
-    """`behind` are pools of sounds that go on for a while, each with its share."""
+    """`behind` are pools of sounds that go on for a while, each with its share. `own` is the user's among them."""
 
-    def __init__(self, maker: LayerMaker, sounds: Sequence[Source], behind: Sequence[tuple[Pool, float]]) -> None:
-        self.maker, self.mixer, self._behind = maker, Mixer(maker), behind
+    def __init__(
+        self,
+        maker: LayerMaker,
+        sounds: Sequence[Source],
+        behind: Sequence[tuple[Pool, float]],
+        own: Pool | None = None,
+    ) -> None:
+        self.maker, self.mixer, self._behind, self._own = maker, Mixer(maker), behind, own
         by_label: dict[str, list[Source]] = {label: [] for label in maker.labels}
         for source in sounds:
             for label in source.labels:
@@ -45,6 +52,8 @@ class Mixtures:
 
     def busy(self, rng: np.random.Generator) -> Mixture:
         """A moment of a home that is seldom still."""
+        if self._own and rng.random() < OWN_STARTS:
+            return self.mixer.mix(self.maker.sound(self._own.draw(rng), rng), None, rng)
         return self.mixer.mix(self.maker.silence() if rng.random() < STILL else self.background(rng), None, rng)
 
     def sound(self, column: int, rng: np.random.Generator) -> Layer:
@@ -86,7 +95,9 @@ def mixtures_of(
             part = [x for number, x in enumerate(sources, 1) if (number % HELD_OUT_EVERY == 0) == is_held_out]
             if sources:
                 behind.append((Pool([(part or sources, 1)]), share))
-        return Mixtures(maker, [Source(corpus[clip], clip.labels) for clip in clips], behind)
+        return Mixtures(
+            maker, [Source(corpus[clip], clip.labels) for clip in clips], behind, behind[-1][0] if own else None
+        )
 
     return mixtures(training, is_held_out=False), mixtures(validation, is_held_out=True)
 

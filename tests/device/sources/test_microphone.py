@@ -5,6 +5,7 @@ import signal
 import numpy as np
 import pytest
 
+import edgecil
 from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
 from support import Running, cli, json_lines, rng
@@ -29,9 +30,11 @@ def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):
 
 
 @pytest.mark.training
-def test_real_recordings_are_heard_as_their_files_are(shared, esc10, play):
+def test_real_recordings_are_heard_as_their_files_are(shared, play, tmp_path):
+    run = edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2, 3, 4], detectors=False)
+    bundle = edgecil.export(run, tmp_path / "b", formats=["tflite"])
     files = [min(next((shared / "esc10").glob(f"*{name}*")).glob("5-*")) for name in ("Rooster", "Baby")]
-    with Running("listen", "-m", esc10 / "bundle", "--json") as listen:
+    with Running("listen", "-m", bundle.path, "--json") as listen:
         listen.wait_for("Listening")
         play(np.concatenate([np.pad(np.concatenate(list(read_chunks(file, 16_000))), (0, 32_000)) for file in files]))
         assert [listen.next_json()["label"] for _ in files] == [file.parent.name for file in files]
