@@ -47,10 +47,10 @@ def test_an_adapter_keeps_its_starter_until_it_is_made_again(adapters, state):
         upgraded.install(adapters["new", "porch"])
     upgraded.install(adapters["new", "cellar"])
     assert "smoke_alarm" in upgraded.labels and upgraded.classify(clip("chime")).label == "bell"
-    upgraded.teach("buzz", clips("buzzer"))
+    upgraded.teach("bird", clips("chirp"))
     upgraded.rollback()
     assert "smoke_alarm" not in upgraded.labels and upgraded.domains == ["base", "cellar"]
-    assert [upgraded.classify(clip(name)).label for name in ("chime", "buzzer")] == ["bell", "buzz"]
+    assert [upgraded.classify(clip(name)).label for name in ("chime", "chirp")] == ["bell", "bird"]
 
 
 def test_an_old_adapter_installs_on_a_new_device_unless_that_would_drop_a_new_one(adapters, state):
