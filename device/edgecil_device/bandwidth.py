@@ -25,9 +25,9 @@ def is_narrow(mel: Floats, front_end: FrontEnd) -> bool:
 
 def narrow_band_warning(active: ActiveModel) -> str | None:
     """For a narrow source. None if all reported labels can do with that."""
-    detectors = active.domains.by_name[BASE].detectors
-    if not (named := detectors and detectors.renamed(active.knowledge.name_of)):
+    if not (detectors := active.domains.by_name[BASE].detectors):
         return None
-    carried = {label for label, share in zip(named.labels, named.narrow_shares, strict=True) if share >= LEAST_KEPT}
-    lost = [label for label in active.labels if label in named.labels and label not in carried]
+    names = list(map(active.knowledge.name_of, detectors.labels))
+    carried = {name for name, share in zip(names, detectors.narrow_shares, strict=True) if share >= LEAST_KEPT}
+    lost = [label for label in active.labels if label in names and label not in carried]
     return f"Its audio ends at about 4 kHz, so these are often missed: {', '.join(lost)}." if lost else None

@@ -102,8 +102,8 @@ class Scorer:
         self._by_heard_window = _Sources(heard, self.labels)
         self.window_labels = self._by_heard_window.labels
         self._rivals = self._find_rivals(table, detectors) if detectors and not table.multi_label else None
-        self._mutes_tags = bool(tagger and self._head.labels)
-        self._needs_head = bool(self.window_labels or corrected or self._mutes_tags or self._rivals is not None)
+        mutes_tags = tagger and self._head.labels
+        self._needs_head = bool(self.window_labels or corrected or mutes_tags or self._rivals is not None)
 
     def scores(self, windows: Windows) -> Scores:
         columns = self._head.scores(windows.embeddings) if self._needs_head else None

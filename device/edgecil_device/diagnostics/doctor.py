@@ -6,8 +6,9 @@ import signal
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -62,7 +63,7 @@ def doctor(
     options = SourceOptions(channel=channel, ca_file=ca_file)
     yield _system()
     yield from _model(NAME if model is None else model, state)
-    yield from _microphones(input, options, _narrow_band_warning(model, state))
+    yield from _microphones(input, options, partial(_narrow_band_warning, model, state))
 
 
 def _system() -> Check:
@@ -115,7 +116,7 @@ def _narrow_band_warning(model: PathLike | None, state: PathLike | None) -> str 
     return None
 
 
-def _microphones(input: str | None, options: SourceOptions, if_narrow: str | None) -> list[Check]:
+def _microphones(input: str | None, options: SourceOptions, if_narrow: Callable[[], str | None]) -> list[Check]:
     try:
         names = [input] if input else list_microphones()
     except EdgecilError as error:
@@ -127,7 +128,7 @@ def _microphones(input: str | None, options: SourceOptions, if_narrow: str | Non
     return checks
 
 
-def _microphone(name: str, options: SourceOptions, if_narrow: str | None, is_listed: bool) -> list[Check]:
+def _microphone(name: str, options: SourceOptions, if_narrow: Callable[[], str | None], is_listed: bool) -> list[Check]:
     """What the user typed is repeated only once it has proved to be a microphone's name."""
     title = f"microphone {name}" if is_listed else kind_of(name)
     samples = np.zeros(0, np.float32)
@@ -140,8 +141,8 @@ def _microphone(name: str, options: SourceOptions, if_narrow: str | None, is_lis
     except EdgecilError as error:
         return [Check(title, False, error.message, error.hint)]
     check, front_end = _judge(title, samples), front_end_at(_RATE)
-    if check.passed and if_narrow and is_narrow(front_end.spectrogram(samples), front_end):
-        return [check, Check(title, None, if_narrow, HINT)]
+    if check.passed and is_narrow(front_end.spectrogram(samples), front_end) and (warning := if_narrow()):
+        return [check, Check(title, None, warning, HINT)]
     return [check]
 
 

@@ -97,14 +97,14 @@ class Witness:
         now, recent = self._time(self._now), list(self._levels)[-self._reach_steps - hop + 1 :]
         bar = max(recent) - SOUND_DEPTH
         loud = [step for step, level in enumerate(recent, self._now - len(recent)) if level >= bar]
-        lagged = now - milliseconds(STEP_LAG)
-        start = self._time(loud[0]) if recent[0] < bar else self._time(self._now - hop) - milliseconds(STEP_LAG)
-        end = self._time(loud[-1] + 1) if recent[-1] < bar else lagged
+        has_risen, has_fallen, lag = recent[0] < bar, recent[-1] < bar, milliseconds(STEP_LAG)
+        start = self._time(loud[0]) if has_risen else self._time(self._now - hop) - lag
+        end = self._time(loud[-1] + 1) if has_fallen else now - lag
         # A detector may let go the moment that the level falls. What it heard until then has lasted until now.
         earlier, self._step_scores = self._step_scores, scores
-        if recent[-1] < bar and self._now - loud[-1] <= hop + 1:
+        if has_fallen and self._now - loud[-1] <= hop + 1:
             scores = np.maximum(scores, earlier)
-        start = max(min(start, end - 1) if recent[-1] < bar else start, 0)
+        start = max(min(start, end - 1) if has_fallen else start, 0)
         return Evidence(now, start, max(end, start + 1), scores)
 
     def _of_window(self, scores: Floats, hop: int, past_the_end: bool) -> Evidence | None:
