@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +13,10 @@ from edgecil_core.detectors.learning import Fits, SoundTakes, learn
 from edgecil_core.detectors.planes import scores_of
 from edgecil_core.detectors.rhythm import RHYTHM_SLICES, Beep, agreed
 from edgecil_core.detectors.takes import Take, id_of
+from edgecil_core.detectors.tilting import tilted_from
 from edgecil_core.domains.domain import Domain
 from edgecil_core.heads.scoring import Scorer
+from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.types import Floats
 from edgecil_device.state.history import Knowledge
 
@@ -61,6 +64,15 @@ class ActiveDetectors:
         takes = self._takes[label]
         is_checked = label not in self.fits.varied and all(take.gist for take in takes)
         return agreed([take.beep for take in takes]) if is_checked else set()
+
+    def corrected(self, trained: StepDetectors) -> StepDetectors:
+        """A model's particular sounds heed the corrections and the background too."""
+        particular = {}
+        for row, sound in trained.particular.items():
+            takes = sorted([*self._corrections[trained.labels[row]], *self._background])
+            views = b"".join(take.views for take in takes)
+            particular[row] = sound._replace(planes=tilted_from(sound.planes, views)) if views else sound
+        return replace(trained, particular=particular)
 
     def sole_labels(self) -> set[str]:
         """Those that only their detector reports. A window's prototypes would add little but false alarms."""

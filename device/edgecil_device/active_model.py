@@ -169,9 +169,10 @@ class ActiveModel:
         """`table` saves making the domain's table again."""
         if domain not in self._scorers:
             own = self.domains.by_name[domain]
+            trained = own.detectors and own.detectors.renamed(self.knowledge.name_of)
             self._scorers[domain] = Scorer(
                 table or self.table(domain),
-                detectors=own.detectors and own.detectors.renamed(self.knowledge.name_of),
+                detectors=trained and self.detectors.corrected(trained),
                 tagger=self.stored.tagger,
                 tags=self._tags,
                 stored=len(own.info.prototypes),

@@ -88,13 +88,16 @@ def _show_stage(run: "Run", out: str, as_json: bool) -> None:
 
 
 def _describe_detectors(records: "Sequence[DetectorRecord]") -> str:
-    rows = [["detector, on mixtures", "found in quiet", "under noise", "false alarms a busy hour"]]
-    rows += [[x.label, f"{x.quiet:.0%}", f"{x.noisy:.0%}", f"{x.false_alarms_per_hour:.1f}"] for x in records]
-    advice = (
-        "Where a detector misses sounds in quiet, the loudest sound's class fills in, later and less surely.\n"
-        "More clips, --background and --from starter make detectors better. `edgecil evaluate --events` measures both."
-    )
-    return table(rows) + (f"\n{advice}" if any(x.quiet < 0.95 for x in records) else "")
+    rows = [["detector, on mixtures", "heard as", "found in quiet", "under noise"]]
+    for x in records:
+        rows.append([x.label, "one sound" if x.is_particular else "a kind", f"{x.quiet:.0%}", f"{x.noisy:.0%}"])
+    advice = ["Count the false alarms in recordings of your own: edgecil evaluate --events --background"]
+    if any(x.quiet < 0.95 and not x.is_particular for x in records):
+        advice[:0] = [
+            "Where a detector misses sounds in quiet, the loudest sound's class fills in, later and less surely.",
+            "More clips, --background and --from starter make detectors better.",
+        ]
+    return "\n".join([table(rows), *advice])
 
 
 @command()

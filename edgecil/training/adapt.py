@@ -127,7 +127,7 @@ def adapt_on(
             embedder, fitting.join(start.taught(embedded.lessons(data.training)), known)[0], run.tagger
         )
         table, room = fitting.join(embedded.enter(start, with_outputs(weights, len(outputs)), outputs), known)
-    detectors, records = (run.domains[BASE].detectors, ()) if unlabelled else fitting.detectors(weights)
+    detectors, records = (fitting.base_detectors(), ()) if unlabelled else fitting.detectors(weights)
     # Even with the base domain's batch norms, it needs an id of its own.
     embedding_id = embedding_id_of(weights if from_base else {"means": table.means}, run.front_end)
     domain = replace(
@@ -169,9 +169,14 @@ class _Fitting:
     def join(self, taught: PrototypeTable, known: PrototypeTable) -> TableAndRoom:
         return blend_with_base(taught, known)
 
-    def detectors(self, weights: Arrays) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
-        """The room's classes get new ones. The others keep the base domain's, as its new batch norms allow."""
+    def base_detectors(self) -> StepDetectors | None:
+        """Their weights stay, since the new batch norms make the room's taps like the base domain's."""
         base = self.run.domains[BASE].detectors
+        return base and base.for_another_room()
+
+    def detectors(self, weights: Arrays) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
+        """The room's classes get new ones. The others keep the base domain's."""
+        base = self.base_detectors()
         own, records = self.data.new_detectors(weights, self.run.front_end, self.progress)
         kept = base and base.renamed(lambda label: None if label in self.data.labels else label)
         return own.after(kept) if own else base, records
@@ -197,9 +202,12 @@ class _PretrainedFitting(_Fitting):
     def join(self, taught: PrototypeTable, known: PrototypeTable) -> TableAndRoom:
         return add_beside_base(taught, len(known.labels))
 
+    def base_detectors(self) -> StepDetectors | None:
+        return self.run.domains[BASE].detectors
+
     def detectors(self, weights: Arrays) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
         """All stay. The room's classes get a second one, which may find little but must keep to the budget."""
-        run, base = self.run, self.run.domains[BASE].detectors
+        run, base = self.run, self.base_detectors()
         if base and weights is not run.weights:
             base = self.data.carried(base, run.weights, weights, run.front_end)
         if not (base or run.tagger):

@@ -50,7 +50,7 @@ def read_with_background(
         # A gap may be silent, or lie past its recording's end.
         with suppress(AudioError):
             others.append(Corpus(gaps, front_end, progress))
-    corpus.background = [other[clip] for other in others for clip in other.clips]
+    corpus.background = {clip: other[clip] for other in others for clip in other.clips}
     return corpus
 
 

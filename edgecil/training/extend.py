@@ -118,7 +118,7 @@ def _with_rows(domain: Domain, base: PrototypeTable, rows: list[int]) -> Domain:
 def _with_detectors(domain: Domain, new: StepDetectors, run: Run, data: StageData) -> Domain:
     """The new detectors were learned with the base domain's batch norms."""
     if domain.from_base:
-        new = data.carried(new, run.weights, run.weights | domain.adapter, run.front_end)
+        new = data.carried(new, run.weights, run.weights | domain.adapter, run.front_end).for_another_room()
     return domain.with_detectors(new.after(domain.detectors))
 
 

@@ -27,7 +27,7 @@ from edgecil_core.types import Arrays, Floats
 
 
 def checkpoint_for(path: Path | None, data: StageData, calibration: Floats, start_id: str = "") -> Checkpoint | None:
-    job = [data.recipe, data.training, start_id, [len(recording.mel) for recording in data.corpus.background]]
+    job = [data.recipe, data.training, start_id, [len(recording.mel) for recording in data.corpus.background.values()]]
     return Checkpoint(path, digest(msgspec.json.encode(job) + calibration.tobytes())) if path else None
 
 
@@ -64,7 +64,7 @@ def first_detectors(
     fitter: DetectorFitter, head: DetectorHead | None, data: StageData
 ) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
     """A lone class has no rival for a clip, so its detector must say whether it is there at all."""
-    return fitter.finish(head, data.mixtures[1], guards_clips=len(data.labels) == 1) if head else (None, ())
+    return data.finished_detectors(fitter, head, guards_clips=len(data.labels) == 1) if head else (None, ())
 
 
 def profile_of(front_end: FrontEnd, corpus: Corpus, clips: Sequence[Clip]) -> Arrays:

@@ -28,7 +28,7 @@ class EmbeddedClips:
         self, embedder: Embedder, corpus: Corpus, clips: Sequence[Clip], recipe: Recipe, progress: bool
     ) -> None:
         self.embedder, self._clips, self._recipe = embedder, clips, recipe
-        self._background = corpus.background
+        self._background = list(corpus.background.values())
         self._maker = ExampleMaker(embedder, recipe.augment)
         self._examples: dict[Clip, Floats] = {}
         self._view_scatter = np.zeros((embedder.size, embedder.size), np.float32)

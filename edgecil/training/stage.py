@@ -9,7 +9,9 @@ import numpy as np
 
 from edgecil.training.batches import Batches
 from edgecil.training.detection.fitting import DetectorFitter
+from edgecil.training.detection.head import DetectorHead
 from edgecil.training.detection.mixtures import Mixtures, mixtures_of
+from edgecil.training.detection.particular import with_planes
 from edgecil.training.fit_prototypes import EmbeddedClips
 from edgecil.training.loop import frozen_network
 from edgecil.training.network import Network
@@ -50,7 +52,7 @@ class StageData:
         return mixtures_of(self.corpus, self.training, self.validation, self.labels, self._graph)
 
     def fitter(self, network: Network, front_end: FrontEnd, progress: bool) -> DetectorFitter:
-        frames = sum(len(x.mel) for x in (*map(self.corpus.__getitem__, self.clips), *self.corpus.background))
+        frames = sum(len(x.mel) for x in (*map(self.corpus.__getitem__, self.clips), *self.corpus.background.values()))
         wanted = MIXTURES_A_SECOND * frames * front_end.settings.frame_seconds
         return DetectorFitter(network, front_end, round(min(max(wanted, FEWEST_MIXTURES), MOST_MIXTURES)), progress)
 
@@ -61,7 +63,12 @@ class StageData:
         if not self.recipe.detectors:
             return None, ()
         fitter = self.fitter(frozen_network(self._graph, front_end, weights), front_end, progress)
-        return fitter.finish(fitter.learn(self.mixtures[0]), self.mixtures[1], works_alone)
+        return self.finished_detectors(fitter, fitter.learn(self.mixtures[0]), works_alone)
+
+    def finished_detectors(
+        self, fitter: DetectorFitter, head: DetectorHead, works_alone: bool = False, guards_clips: bool = False
+    ) -> tuple[StepDetectors, tuple[DetectorRecord, ...]]:
+        return with_planes(*fitter.finish(head, self.mixtures[1], works_alone, guards_clips), self.corpus, self.clips)
 
     def carried(self, detectors: StepDetectors, old: Arrays, new: Arrays, front_end: FrontEnd) -> StepDetectors:
         """From one set of the backbone's weights to another."""

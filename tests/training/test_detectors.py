@@ -61,7 +61,7 @@ def test_the_gaps_of_a_labelled_recording_and_one_with_an_empty_track_are_backgr
     front_end = edgecil.open_run("starter").front_end
     corpus = read_with_background(tmp_path, find_clips(tmp_path), front_end, progress=False)
     # The labels cover 2 to 3 s and 11 to 12 s of 18, and half a second on each side of them is left out.
-    assert [len(x.mel) / 100 for x in corpus.background] == pytest.approx([1.5, 7, 5.5, 20], abs=0.05)
+    assert [len(x.mel) / 100 for x in corpus.background.values()] == pytest.approx([1.5, 7, 5.5, 20], abs=0.05)
 
 
 def test_background_that_has_labels_or_is_all_the_data_is_refused(data, tmp_path):

@@ -26,7 +26,7 @@ class Corpus:
         self.front_end = front_end
         self.skipped: list[str] = []
         # Audio that goes with the clips, and holds none of their sounds.
-        self.background: list[Spectrogram] = []
+        self.background: dict[Clip, Spectrogram] = {}
         spans: dict[Clip, slice] = {}
         frames = 0
         results = map_on_cores(lambda: partial(_read, front_end), clips)

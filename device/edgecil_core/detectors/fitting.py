@@ -20,7 +20,7 @@ class Points(NamedTuple):
         return cls(directions, np.full(len(directions), each, np.float32))
 
 
-def fit_plane(points: list[Points], bank: Floats, start: Floats | None = None) -> Floats:
+def fit_plane(points: list[Points], bank: Floats, start: Floats | None = None, ridge: float = RIDGE) -> Floats:
     """[size + 1], the last a bias. It aims at +1 or more for the sound, and -1 or less for all else.
 
     Each round takes in only the nearest of the bank's directions. From a `start`, one round is enough.
@@ -32,16 +32,16 @@ def fit_plane(points: list[Points], bank: Floats, start: Floats | None = None) -
     plane = np.append(own[weights[: len(own)] > 0].mean(0), np.float32(-1)) if start is None else start
     for _ in range(_ROUNDS if start is None else 1):
         rows[len(own) :, :-1] = bank[np.argpartition(bank @ plane[:-1], -_NEAREST)[-_NEAREST:]]
-        plane = _descend(rows, np.sign(weights), np.abs(weights), plane)
+        plane = _descend(rows, np.sign(weights), np.abs(weights), plane, ridge)
     return plane
 
 
-def _descend(rows: Floats, targets: Floats, costs: Floats, plane: Floats) -> Floats:
-    """Conjugate gradients on `sum(costs * shortfall ** 2) + RIDGE * plane @ plane`."""
+def _descend(rows: Floats, targets: Floats, costs: Floats, plane: Floats, ridge: float) -> Floats:
+    """Conjugate gradients on `sum(costs * shortfall ** 2) + ridge * plane @ plane`."""
     errors = rows @ plane - targets
     heading, last_slope = np.zeros_like(plane), np.ones_like(plane)
     for _ in range(_STEPS):
-        slope = (costs * errors * (errors * targets < 0)) @ rows + RIDGE * plane
+        slope = (costs * errors * (errors * targets < 0)) @ rows + ridge * plane
         if slope @ slope < 1e-6:
             break
         heading = max(float(slope @ (slope - last_slope) / (last_slope @ last_slope)), 0) * heading - slope
@@ -50,8 +50,8 @@ def _descend(rows: Floats, targets: Floats, costs: Floats, plane: Floats) -> Flo
         for _ in range(3):
             moved = errors + length * change
             pull = costs * change * (moved * targets < 0)
-            length -= (pull @ moved + RIDGE * (plane + length * heading) @ heading) / (
-                pull @ change + RIDGE * heading @ heading
+            length -= (pull @ moved + ridge * (plane + length * heading) @ heading) / (
+                pull @ change + ridge * heading @ heading
             )
         plane, errors, last_slope = plane + length * heading, errors + length * change, slope
     return plane

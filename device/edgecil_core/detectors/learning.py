@@ -71,7 +71,7 @@ def learn(sounds: Mapping[str, SoundTakes], background: Sequence[Take], earlier:
     learners = {label: _Learner(sounds[label], earlier.planes) for label in ids}
     first = Planes(np.array([learner.learn_alone() for learner in learners.values()]))
     for owner, data, weight in _negatives(sounds, background):
-        for label, near in zip(learners, _near_views(first, data), strict=True):
+        for label, near in zip(learners, near_views(first, data), strict=True):
             if near and label != owner:
                 learners[label].meet(near, weight)
     labels = {label: learner.learn_on() for label, learner in learners.items()}
@@ -121,14 +121,14 @@ class _Learner:
         against = [Points.of(directions, -weight.of_each(len(directions))) for directions, weight in groups]
         planes = [
             fit_plane([Points.of(part, SOUND.of_each(len(sound))), *against], everyday_bank().directions, start)
-            for part, start in zip(_parts(sound), starts, strict=True)
+            for part, start in zip(parts_of(sound, PLANES), starts, strict=True)
         ]
         return np.array(planes, "<f4").tobytes()
 
 
 def answering(fits: Fits, takes: Sequence[Take], alone: bool = False) -> dict[str, float]:
     """For each label, the share of the takes' views that its detector alerts at. `alone` is before it met any rival."""
-    labels, views = list(fits.labels), _some_views(b"".join(take.views for take in takes))
+    labels, views = list(fits.labels), some_views(b"".join(take.views for take in takes))
     shares = np.mean(fits.planes_of(labels, alone).margins(views) >= ALERT_MARGIN, 0)
     return dict(zip(labels, shares.tolist(), strict=True))
 
@@ -149,7 +149,7 @@ def _negatives(
     yield None, b"".join(take.views for take in sorted(background)), BACKGROUND
 
 
-def _near_views(planes: Planes, data: bytes) -> Iterator[bytes]:
+def near_views(planes: Planes, data: bytes) -> Iterator[bytes]:
     """For each detector, those of the packed views that it nearly answers to."""
     rows = np.frombuffer(data, np.uint8).reshape(-1, SIZE)
     blocks = np.array_split(rows, len(rows) // _SCREENED_AT_ONCE + 1)
@@ -157,21 +157,21 @@ def _near_views(planes: Planes, data: bytes) -> Iterator[bytes]:
     return (rows[_some_of(np.flatnonzero(column))].tobytes() for column in is_near.T)
 
 
-def _parts(directions: Floats) -> list[Floats]:
+def parts_of(directions: Floats, count: int) -> list[Floats]:
     """k-means, from equal shares along the way to the most unusual one."""
     centred = directions - directions.mean(0)
     axis = centred[np.vecdot(centred, centred).argmax()]
     for _ in range(4):
         axis = centred @ axis @ centred / len(centred)
-    owners = np.argsort(np.argsort(centred @ axis)) * PLANES // len(centred)
+    owners = np.argsort(np.argsort(centred @ axis)) * count // len(centred)
     for _ in range(4):
-        parts = [directions[owners == part] if (owners == part).any() else directions for part in range(PLANES)]
+        parts = [directions[owners == part] if (owners == part).any() else directions for part in range(count)]
         means = np.array([part.mean(0) for part in parts])
         owners = (directions @ means.T - np.vecdot(means, means) / 2).argmax(1)
     return parts
 
 
-def _some_views(data: bytes) -> Floats:
+def some_views(data: bytes) -> Floats:
     return unpack_views(_some_of(np.frombuffer(data, np.uint8).reshape(-1, SIZE)).tobytes())
 
 
@@ -181,7 +181,7 @@ def _some_of(rows: Integers) -> Integers:
 
 
 def _directions(data: bytes) -> Floats:
-    return everyday_bank().whitening.directions(_some_views(data))
+    return everyday_bank().whitening.directions(some_views(data))
 
 
 def _unpacked(data: bytes) -> Floats:

@@ -34,7 +34,7 @@ class Located(NamedTuple):
 
 def locate(takes: Sequence[Floats]) -> list[Located]:
     """Each take is [slices, bands]."""
-    takes = [np.pad(take, ((0, max(TICK_SLICES - len(take), 0)), (0, 0))) + _FAINTEST for take in takes]
+    takes = list(map(_padded, takes))
     are_quiet = list(map(_is_quiet, takes))
     if all(are_quiet):
         return [_cut(take, np.ones(len(take), bool)) for take in takes]
@@ -46,6 +46,15 @@ def locate(takes: Sequence[Floats]) -> list[Located]:
         is_likely = _likely(take, directions[number], others, ceiling) | are_quiet[number]
         found.append(_cut(take, np.pad(is_likely.repeat(TICK_SLICES), (0, len(take) % TICK_SLICES), "edge")))
     return found
+
+
+def by_loudness(take: Floats) -> Located:
+    """For a clip that holds little but its sound."""
+    return _cut(padded := _padded(take), np.ones(len(padded), bool))
+
+
+def _padded(take: Floats) -> Floats:
+    return np.pad(take, ((0, max(TICK_SLICES - len(take), 0)), (0, 0))) + _FAINTEST
 
 
 def _directions_in(take: Floats) -> Floats:
@@ -85,7 +94,7 @@ def _likely(take: Floats, directions: Floats, others: list[Floats], ceiling: Flo
     if evidence.max() < LEAST_LEAD:
         return np.ones(len(evidence), bool)
     # The stretch that leads by most in all.
-    totals = np.append(0, np.cumsum(evidence - SHARE * evidence.max()))
+    totals = np.pad(np.cumsum(evidence - SHARE * evidence.max()), (1, 0))
     end = (totals - np.minimum.accumulate(totals)).argmax()
     ticks = np.arange(len(evidence))
     return (ticks >= totals[:end].argmin()) & (ticks < end) & (evidence > 0)

@@ -7,7 +7,8 @@ from edgecil_core.detectors.bank import everyday_bank
 from edgecil_core.detectors.features import SIZE
 from edgecil_core.types import Floats
 
-PLANES = 2
+# Of a taught sound, and of one that a model was trained on, which has more clips.
+PLANES, TRAINED_PLANES = 2, 8
 # The margin that gave 0.2 false alarms a busy hour in validation. It scores the default threshold.
 ALERT_MARGIN = 0.02
 _FEW = 4
@@ -16,7 +17,7 @@ _ODDS_AGAINST = float((_HIGHEST / defaults.THRESHOLD - 1) * np.exp(_SLOPE * ALER
 
 
 class Planes:
-    """`planes` is [detectors, PLANES, SIZE + 1]."""
+    """`planes` is [detectors, planes of each, SIZE + 1]."""
 
     def __init__(self, planes: Floats) -> None:
         whitening = everyday_bank().whitening
@@ -24,7 +25,7 @@ class Planes:
         # One product gives the margins, and what whitening takes from a view's length.
         self._matrix = np.hstack((whitening.damped(flat[:, :-1]).T, whitening.axes * np.sqrt(1 - whitening.gains**2)))
         self._centre, self._biases = whitening.centre, flat[:, -1].copy()
-        self._planes, self._shape = flat[:, :-1], (-1, PLANES, len(planes))
+        self._planes, self._shape = flat[:, :-1], (-1, planes.shape[1], len(planes))
 
     def margins(self, views: Floats) -> Floats:
         """[views, detectors]."""

@@ -1,6 +1,6 @@
 """Audio to slices: the mel power of each 40 ms. Detectors hear these, whatever the model's own front end is."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import msgspec
@@ -53,6 +53,13 @@ def joined_slices(mel_chunks: Iterable[Floats]) -> Floats:
 def slices_in(audio: Audio, array_rate: int | None, model_rate: int) -> Floats:
     """Of a whole recording. An array with no rate is at the model's."""
     return joined_slices(front_end_at(model_rate).mel_chunks(audio, array_rate, SLICE_FRAMES))
+
+
+def slices_for(front_end: FrontEnd, mel: Callable[[], Floats], audio: Audio, array_rate: int | None) -> Floats:
+    """From what a model's `front_end` makes of the audio, if that will do."""
+    if is_shared_with(front_end):
+        return slices_of(mel())
+    return slices_in(audio, array_rate, front_end.settings.sample_rate)
 
 
 def band_powers(slices: Floats) -> Floats:

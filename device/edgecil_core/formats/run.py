@@ -66,7 +66,8 @@ class DetectorRecord(msgspec.Struct, frozen=True):
     quiet: float
     narrow: float
     noisy: float
-    false_alarms_per_hour: float
+    # Whether it is one particular sound, which is heard by its views alone.
+    is_particular: bool = False
 
 
 class Stage(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgecil_core.detectors.planes import Planes, scores_of
 from edgecil_core.heads.discriminant import head_for
 from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.heads.step_detectors import StepDetectors
@@ -55,6 +56,20 @@ class _Sources:
         return np.maximum.reduce(padded.take(self._columns, 1), 1)
 
 
+class _ParticularSounds:
+    def __init__(self, detectors: StepDetectors) -> None:
+        self._rows = list(detectors.particular)
+        self._planes = Planes(np.array([x.planes for x in detectors.particular.values()]))
+        self._shares_of_taps = np.array([not x.is_alone for x in detectors.particular.values()], np.float32)
+
+    def add_to(self, scores: Floats, views: Sequence[Floats | None]) -> None:
+        """`scores` is [windows, detectors], by the taps."""
+        scores[:, self._rows] *= self._shares_of_taps
+        for row, own in zip(scores, views, strict=False):
+            if own is not None:
+                row[self._rows] = np.maximum(row[self._rows], scores_of(self._planes.margins(own).max(0)))
+
+
 class Scorer:
     """`tags` names each of the tagger's outputs, or is None for one that is ignored.
 
@@ -102,14 +117,20 @@ class Scorer:
         self._by_heard_window = _Sources(heard, self.labels)
         self.window_labels = self._by_heard_window.labels
         self._rivals = self._find_rivals(table, detectors) if detectors and not table.multi_label else None
+        is_particular = detectors and any(detected[row] in self.labels for row in detectors.particular)
+        self._particular = _ParticularSounds(detectors) if detectors and is_particular else None
+        self.needs_views = self._particular is not None
         mutes_tags = tagger and self._head.labels
         self._needs_head = bool(self.window_labels or corrected or mutes_tags or self._rivals is not None)
 
-    def scores(self, windows: Windows) -> Scores:
+    def scores(self, windows: Windows, views: Sequence[Floats | None] = ()) -> Scores:
+        """`views` has those that each window adds, [ticks, size]. They matter only where it `needs_views`."""
         columns = self._head.scores(windows.embeddings) if self._needs_head else None
         steps = []
         if self._detectors:
             steps.append(_highest(sigmoid(self._detectors.logits(windows.taps, windows.steps)), windows))
+            if self._particular:
+                self._particular.add_to(steps[-1], views)
             if columns is not None and self._rivals is not None:
                 steps[-1] *= np.square(1 - self._classes(columns).dot(self._rivals))
         if self._tagger:
@@ -184,9 +205,12 @@ class Scorer:
 
 def _backings(detectors: StepDetectors | None, labels: Collection[str]) -> dict[str, float]:
     """As scores, for the labels that have only weak detectors."""
+    if not detectors:
+        return {}
     own: dict[str, list[float]] = {}
-    for label, logit in zip(detectors.labels, detectors.backings, strict=True) if detectors else ():
-        own.setdefault(label, []).append(logit)
+    alone = {row for row, x in detectors.particular.items() if x.is_alone}
+    for row, label in enumerate(detectors.labels):
+        own.setdefault(label, []).append(np.inf if row in alone else detectors.backings[row])
     return {x: float(sigmoid(np.min(own[x]))) for x in own.keys() & labels if np.isfinite(own[x]).all()}
 
 

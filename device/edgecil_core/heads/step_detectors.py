@@ -1,9 +1,9 @@
 """The detectors that training gives a model's labels. At each step, they weigh the taps of the last moments."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from edgecil_core.types import Arrays, Floats, Integers, Seconds
 
 SPAN_SECONDS: tuple[Seconds, ...] = (0.3, 1.0, 2.0)
 _PER_DETECTOR = ("weights", "biases", "floors", "backings", "narrow_shares", "stages")
+_PER_PARTICULAR = ("particular_rows", "planes", "are_alone")
+
+
+class Particular(NamedTuple):
+    """What hears one particular sound by its views, as a taught one is heard."""
+
+    planes: Floats  # [TRAINED_PLANES, view size + 1]
+    # Whether they find enough. The taps would then add little but false alarms, and only guard clips.
+    is_alone: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class StepDetectors:
     narrow_shares: Floats
     # [detectors]: those with the same number were trained against each other's sounds.
     stages: Integers
+    # By the detector's number.
+    particular: Mapping[int, Particular] = field(default_factory=dict)
 
     def logits(self, taps: Floats, steps: int) -> Floats:
         """[steps, detectors], for the last steps of [rows, taps]."""
@@ -43,7 +54,12 @@ class StepDetectors:
         names = [name_of(label) for label in self.labels]
         kept = [row for row, name in enumerate(names) if name]
         arrays: dict[str, Any] = {name: getattr(self, name)[kept] for name in _PER_DETECTOR}
-        return replace(self, labels=tuple(filter(None, names)), **arrays) if kept else None
+        particular = {new: self.particular[old] for new, old in enumerate(kept) if old in self.particular}
+        return replace(self, labels=tuple(filter(None, names)), particular=particular, **arrays) if kept else None
+
+    def for_another_room(self) -> "StepDetectors":
+        """Planes cannot follow an adapter, so none is left alone."""
+        return replace(self, particular={row: x._replace(is_alone=False) for row, x in self.particular.items()})
 
     def after(self, earlier: "StepDetectors | None") -> "StepDetectors":
         """Both together, with these as a stage of their own."""
@@ -51,14 +67,20 @@ class StepDetectors:
             return self
         later = replace(self, stages=np.full_like(self.stages, earlier.stages.max() + 1))
         arrays: dict[str, Any] = {x: np.concatenate((getattr(earlier, x), getattr(later, x))) for x in _PER_DETECTOR}
-        return replace(self, labels=earlier.labels + self.labels, **arrays)
+        particular = {**earlier.particular, **{len(earlier.labels) + row: x for row, x in self.particular.items()}}
+        return replace(self, labels=earlier.labels + self.labels, particular=particular, **arrays)
 
     def arrays(self) -> Arrays:
-        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)[1:]}
+        arrays = {name: np.asarray(getattr(self, name)) for name in ("spans", *_PER_DETECTOR)}
+        columns = zip(*((row, *x) for row, x in self.particular.items()), strict=True)
+        return arrays | dict(zip(_PER_PARTICULAR, map(np.array, columns), strict=False))
 
     @classmethod
     def from_arrays(cls, labels: Sequence[str], arrays: Arrays) -> "StepDetectors":
-        return cls(tuple(labels), tuple(arrays["spans"].tolist()), *(arrays[name] for name in _PER_DETECTOR))
+        rows = zip(*(arrays.get(name, ()) for name in _PER_PARTICULAR), strict=True)
+        particular = {int(row): Particular(planes, bool(is_alone)) for row, planes, is_alone in rows}
+        own: dict[str, Any] = {name: arrays[name] for name in _PER_DETECTOR}
+        return cls(tuple(labels), tuple(arrays["spans"].tolist()), **own, particular=particular)
 
 
 def spans_for(step_seconds: Seconds, window: int) -> tuple[int, ...]:

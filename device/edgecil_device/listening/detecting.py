@@ -1,5 +1,7 @@
 """The detectors' side of a stream. Their ticks need not fall on the backbone's steps."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgecil_core.audio.front_end import FrontEnd, MelStream
@@ -10,13 +12,18 @@ from edgecil_core.types import Floats
 from edgecil_device.active_detectors import DetectorScorer
 
 _TICK_FRAMES = TICK_SLICES * spectrum.SLICE_FRAMES
-# The scores [labels], and the views [ticks, size] that gave them.
-Detection = tuple[Floats, Floats] | tuple[None, None]
-_NOTHING = None, None
+
+
+class Detection(NamedTuple):
+    scores: Floats | None = None  # [labels]
+    views: Floats | None = None  # [ticks, size]
+
+
+_NOTHING = Detection()
 
 
 class DetectorStream:
-    """It does no work while nothing has a detector."""
+    """It does no work while nothing needs its views."""
 
     def __init__(self, front_end: FrontEnd, hop_samples: int) -> None:
         self._front_end = spectrum.front_end_at(front_end.settings.sample_rate)
@@ -28,6 +35,7 @@ class DetectorStream:
 
     def _rest(self) -> None:
         self._scorer: DetectorScorer | None = None
+        self._is_resting = True
         self._mel, self._views = MelStream(self._front_end, self._hop_frames), ViewStream()
         # Of the tick that is not complete.
         self._frames: Floats = np.zeros((0, spectrum.BANDS), np.float32)
@@ -39,15 +47,17 @@ class DetectorStream:
         if not self._is_shared:
             self._samples = np.concatenate((self._samples, samples))
 
-    def push(self, mel: Floats, decisions: int, scorer: DetectorScorer | None) -> list[Detection]:
-        """One for each of the decisions that the model's `mel` completes."""
+    def push(self, mel: Floats, decisions: int, scorer: DetectorScorer | None, needs_views: bool) -> list[Detection]:
+        """One for each of the decisions that the model's `mel` completes. A `scorer` always needs the views."""
+        needs_views = needs_views or scorer is not None
         if not self._is_shared:
             used = decisions * self._hop_samples
-            mel, self._samples = self._mel.push(self._samples[:used]) if scorer else mel, self._samples[used:]
-        if not scorer:
-            if self._scorer:
+            mel, self._samples = self._mel.push(self._samples[:used]) if needs_views else mel, self._samples[used:]
+        if not needs_views:
+            if not self._is_resting:
                 self._rest()
             return [_NOTHING] * decisions
+        self._is_resting = False
         if scorer is not self._scorer:
             self._scorer, self._latest = scorer, _NOTHING
         waiting = len(self._frames)
@@ -58,9 +68,10 @@ class DetectorStream:
             return [self._latest] * decisions
         views = self._views.push(slices := spectrum.slices_of(frames[:whole]))
         self._slices = np.concatenate((self._slices[-RHYTHM_SLICES:], slices))
-        scores, detections, first = scorer.scores(views, self._slices), [], 0
+        scores, detections, first = scorer.scores(views, self._slices) if scorer else None, [], 0
         for number in range(1, decisions + 1):
             if (end := (waiting + number * self._hop_frames) // _TICK_FRAMES) > first:
-                self._latest, first = (np.maximum.reduce(scores[first:end]), views[first:end]), end
+                highest = None if scores is None else np.maximum.reduce(scores[first:end])
+                self._latest, first = Detection(highest, views[first:end]), end
             detections.append(self._latest)
         return detections

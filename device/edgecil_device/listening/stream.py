@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Decision(NamedTuple):
     # The best since the last decision: by the model's own detectors or tags, and by those of taught sounds.
     step_scores: Floats | None = None
     detector_scores: Floats | None = None
-    # [ticks, size]: what the detectors of taught sounds heard.
+    # [ticks, size]: what the detectors of taught and particular sounds heard.
     views: Floats | None = None
 
     @property
@@ -114,11 +115,12 @@ class ScoreStream:
         info = self._follow_domain().info
         scorer = self.active.scorer(info.name)
         hop, detectors = self.hop_steps, self.active.detector_scorer(info.name)
-        detections = iter(self._detecting.push(mel, len(mel) // (hop * self._stride), detectors))
+        detections = iter(self._detecting.push(mel, len(mel) // (hop * self._stride), detectors, scorer.needs_views))
         levels = iter(self._embedder.front_end.levels(mel, self._stride).reshape(-1, hop))
         decisions = []
         for windows in self._embedder.push(mel, hop):
-            by_window, by_step = scorer.scores(windows)
+            detected = list(islice(detections, len(windows.embeddings)))
+            by_window, by_step = scorer.scores(windows, [x.views for x in detected])
             if scorer.backings is not None and by_window is not None and by_step is not None:
                 if not self._backing or self._backing.scorer is not scorer:
                     self._backing = Backing(scorer, self.window_steps // hop)
@@ -136,7 +138,7 @@ class ScoreStream:
                     next(levels),
                     None if by_window is None else by_window[i],
                     None if by_step is None else by_step[i],
-                    *next(detections),
+                    *detected[i],
                 )
                 decisions.append(decision)
         if len(mel) >= self._kept_frames:

@@ -77,9 +77,7 @@ def teach(
     numbers = [by_checksum[checksum] for checksum in sorted(by_checksum)]
 
     def slices(number: int) -> Floats:
-        if spectrum.is_shared_with(active.backbone.front_end):
-            return spectrum.slices_of(read(number).mel)
-        return spectrum.slices_in(given[number], rate, active.backbone.front_end.settings.sample_rate)
+        return spectrum.slices_for(active.backbone.front_end, lambda: read(number).mel, given[number], rate)
 
     if label is None:
         mistakes = false_alarms_in(active, domain.info.name, (given[number] for number in numbers), rate)

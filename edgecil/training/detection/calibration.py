@@ -77,14 +77,8 @@ def quiet_quantile(peaks: Peaks, share: float) -> Floats:
 
 
 def records_of(peaks: Peaks, thresholds: Floats, labels: Iterable[str]) -> tuple[DetectorRecord, ...]:
-    count, start, fall = _tail(peaks.false, 0)
-    beyond = count * np.exp(-np.maximum(thresholds - start, 0) / fall)
-    rates = np.where(thresholds > start, beyond, (peaks.false >= thresholds).sum(0)) / peaks.hours
-    found = (_share_over(x, thresholds) for x in (peaks.quiet, peaks.narrow, peaks.noisy))
-    return tuple(
-        DetectorRecord(label, *np.round(figures, 2).tolist())
-        for label, *figures in zip(labels, *found, rates, strict=True)
-    )
+    found = np.round([_share_over(x, thresholds) for x in (peaks.quiet, peaks.narrow, peaks.noisy)], 2)
+    return tuple(DetectorRecord(label, *shares) for label, shares in zip(labels, found.T.tolist(), strict=True))
 
 
 def scaled(logits: Floats, thresholds: Floats) -> Floats:

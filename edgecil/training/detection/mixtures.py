@@ -1,6 +1,6 @@
 """Which sounds are mixed with which."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def mixtures_of(
     maker = LayerMaker(front_end, graph, labels, graph.window + graph.lead)
     held_out = {label for clip in validation for label in clip.labels}
     validation = [*validation, *(clip for clip in training if not held_out.issuperset(clip.labels))]
-    own, everyday = _pieces(corpus.background, front_end), everyday_sources(front_end)
+    own, everyday = _pieces(corpus.background.values(), front_end), everyday_sources(front_end)
     seconds = sum(len(source.recording.mel) for source in own) * front_end.settings.frame_seconds
     own_share = OWN_SHARE * min(seconds / PLENTY_SECONDS, 1) ** 0.5
 
@@ -102,7 +102,7 @@ def mixtures_of(
     return mixtures(training, is_held_out=False), mixtures(validation, is_held_out=True)
 
 
-def _pieces(recordings: Sequence[Spectrogram], front_end: FrontEnd) -> list[Source]:
+def _pieces(recordings: Iterable[Spectrogram], front_end: FrontEnd) -> list[Source]:
     frames = PIECE_SECONDS / front_end.settings.frame_seconds
     pieces = (mel for x in recordings for mel in np.array_split(x.mel, max(round(len(x.mel) / frames), 1)))
     return [Source(Spectrogram(mel, front_end)) for mel in pieces if mel.any()]

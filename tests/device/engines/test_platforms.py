@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ from edgecil_core.heads.discriminant import Head
 from edgecil_core.network.embedding import Embedder
 from support import ROOT, TRAINED, clip, clips, muffled, need, without_detectors
 
+HASWELL = ["qemu-x86_64-static", "-cpu", "Haswell", sys.executable]
+# It is the engines that are on trial, and NumPy's widest kernels are very slow to emulate.
+PLAIN_BLAS = {"OPENBLAS_CORETYPE": "Nehalem"}
 DEVICE_STORY = """
 import json, platform, sys, tempfile, edgecil
 bundle, update, cnn14, folder = sys.argv[1:]
@@ -86,11 +90,10 @@ def test_a_raspberry_pis_processor_classifies_teaches_and_swaps_as_x86_does(plat
 
 
 def test_x86_without_vnni_gives_the_same_results(story):
-    tell, labels, scores = story
-    assert tell("qemu-x86_64-static", "-cpu", "Haswell", sys.executable)[1:] == [
-        labels,
-        pytest.approx(scores, abs=0.01),
-    ]
+    tell = partial(story[0], **PLAIN_BLAS)
+    _, labels, scores = tell(sys.executable)
+    assert labels == story[1]
+    assert tell(*HASWELL)[1:] == [labels, pytest.approx(scores, abs=0.01)]
 
 
 PRETRAINED_STORY = """
@@ -112,10 +115,7 @@ def test_the_starter_and_yamnets_8_bit_kernels_are_right_on_other_processors(pla
     ]
     path = os.pathsep.join(map(str, (ROOT, ROOT / "device", platforms / "arm-site-3.11")))
     expected = pytest.approx(json.loads(subprocess.check_output([sys.executable, *story])), abs=0.03)
-    assert (
-        json.loads(subprocess.check_output(["qemu-x86_64-static", "-cpu", "Haswell", sys.executable, *story]))
-        == expected
-    )
+    assert json.loads(subprocess.check_output([*HASWELL, *story], env=os.environ | PLAIN_BLAS)) == expected
     assert json.loads(subprocess.check_output([*arm, *story], env=os.environ | {"PYTHONPATH": path})) == expected
 
 

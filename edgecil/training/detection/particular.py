@@ -1,0 +1,139 @@
+"""Planes for the labels that are one particular sound, such as one machine.
+
+A backbone's taps say what kind of sound there is, and blur its fine spectrum. The views that taught sounds are heard by
+keep that. They find a particular sound far better, and hardly ever find a broad class.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from edgecil_core.datasets.clips import Clip
+from edgecil_core.datasets.corpus import Corpus
+from edgecil_core.detectors import spectrum
+from edgecil_core.detectors.bank import everyday_bank
+from edgecil_core.detectors.features import unpack_views
+from edgecil_core.detectors.fitting import Points, fit_plane
+from edgecil_core.detectors.learning import Weight, parts_of
+from edgecil_core.detectors.locating import by_loudness, loudest_part
+from edgecil_core.detectors.mixing import QUIET_EVERY, mixed_views
+from edgecil_core.detectors.planes import ALERT_MARGIN, TRAINED_PLANES
+from edgecil_core.detectors.takes import MOST_TAKES, background_takes
+from edgecil_core.formats.run import DetectorRecord
+from edgecil_core.heads.step_detectors import Particular, StepDetectors
+from edgecil_core.types import Floats, Seconds
+
+VIEWS, FEWEST_VIEWS_A_CLIP, RIDGE = 1_200, 30, 15
+SOUND, RIVALS, BACKGROUND = Weight(1_000), Weight(600, 3), Weight(1_500, 40)
+# The margin that gave 0.5 false alarms a busy hour in validation. Margins are stretched to those of taught sounds.
+MARGIN, STRETCH = -0.21, 1.6
+# The shares of the held-out clips that planes must find under noise: to be kept, and to be their label's only ear.
+LEAST_USEFUL, LEAST_ALONE = 0.4, 0.65
+LEAST_ALONE_IN_QUIET, FEWEST_CLIPS_ALONE = 0.85, 4
+# A sound has another chance to be found after this long.
+CHANCE_SECONDS: Seconds = 0.64
+_MOST_NEGATIVES, _NEAR_MARGIN = 600, -0.6
+
+
+class _Learned(NamedTuple):
+    particular: Particular
+    # The shares found of the held-out clips.
+    quiet: float
+    noisy: float
+
+
+class _Viewed(NamedTuple):
+    clip: Clip
+    directions: Floats
+    chances: int
+
+
+def with_planes(
+    detectors: StepDetectors, records: Sequence[DetectorRecord], corpus: Corpus, clips: Sequence[Clip]
+) -> tuple[StepDetectors, tuple[DetectorRecord, ...]]:
+    """Each label has one of the `detectors`. Where planes are left alone, its record tells of them."""
+    learned, particular, records = _learn(corpus, clips, detectors.labels), {}, list(records)
+    for row, label in enumerate(detectors.labels):
+        if label in learned:
+            particular[row], quiet, noisy = learned[label]
+            if particular[row].is_alone:
+                records[row] = msgspec.structs.replace(records[row], quiet=quiet, noisy=noisy, is_particular=True)
+    return replace(detectors, particular=particular), tuple(records)
+
+
+def _learn(corpus: Corpus, clips: Sequence[Clip], labels: Sequence[str]) -> dict[str, _Learned]:
+    viewed = {label: list(_views(corpus, [x for x in clips if label in x.labels])) for label in labels}
+    takes = background_takes(_slices(corpus, clip, x.mel) for clip, x in corpus.background.items())
+    background = [(everyday_bank().whitening.directions(unpack_views(x.views)), BACKGROUND) for x in takes]
+    found = {}
+    for label, own in viewed.items():
+        quiet, noisy = _found_when_held_out(own)
+        if noisy >= LEAST_USEFUL:
+            others = [x.directions for x in chain(*viewed.values()) if label not in x.clip.labels]
+            planes = _fit(own, background + ([(np.concatenate(others), RIVALS)] if others else []))
+            is_alone = noisy >= LEAST_ALONE and quiet >= LEAST_ALONE_IN_QUIET and len(own) >= FEWEST_CLIPS_ALONE
+            found[label] = _Learned(Particular(_scored_like_taught(planes), is_alone), round(quiet, 2), round(noisy, 2))
+    return found
+
+
+def _views(corpus: Corpus, clips: Sequence[Clip]) -> Iterator[_Viewed]:
+    chosen, rng = clips[:: math.ceil(len(clips) / MOST_TAKES)], np.random.default_rng(0)
+    for clip in chosen:
+        sound = by_loudness(loudest_part(_slices(corpus, clip, corpus[clip].mel)))
+        views = mixed_views(sound, max(VIEWS // len(chosen), FEWEST_VIEWS_A_CLIP), rng)
+        chances = math.ceil(sound.is_on.sum() * spectrum.SLICE_SECONDS / CHANCE_SECONDS)
+        yield _Viewed(clip, everyday_bank().whitening.directions(views), chances)
+
+
+def _slices(corpus: Corpus, clip: Clip, mel: Floats) -> Floats:
+    return spectrum.slices_for(corpus.front_end, lambda: mel, clip.audio, None)
+
+
+def _found_when_held_out(viewed: Sequence[_Viewed]) -> tuple[float, float]:
+    """Each half is held out in turn, by whole recordings where there are several."""
+    recordings = list(dict.fromkeys(x.clip.recording for x in viewed))
+    is_by_recording = len(recordings) >= FEWEST_CLIPS_ALONE
+    sides = [(recordings.index(x.clip.recording) if is_by_recording else i) % 2 for i, x in enumerate(viewed)]
+    halves = [[x for x, own in zip(viewed, sides, strict=True) if own == side] or viewed for side in (0, 1)]
+    quiet, noisy = [], []
+    for learned, held_out in (halves, halves[::-1]):
+        planes = _fit(learned, [])
+        for clip in held_out:
+            is_missed = _margins(planes, clip.directions) < MARGIN
+            quiet.append(1 - is_missed[::QUIET_EVERY].mean() ** clip.chances)
+            noisy.append(1 - np.delete(is_missed, np.s_[::QUIET_EVERY]).mean() ** clip.chances)
+        # A broad class needs no second try.
+        if np.mean(noisy) < LEAST_USEFUL / 4:
+            break
+    return float(np.mean(quiet)), float(np.mean(noisy))
+
+
+def _fit(viewed: Sequence[_Viewed], negatives: Sequence[tuple[Floats, Weight]]) -> Floats:
+    """First against the bank alone, and then against those of the `negatives` that come near."""
+    sound, bank = np.concatenate([x.directions for x in viewed]), everyday_bank().directions
+    parts = [Points.of(part, SOUND.of_each(len(sound))) for part in parts_of(sound, TRAINED_PLANES)]
+    planes = np.array([fit_plane([part], bank, ridge=RIDGE) for part in parts])
+    against = []
+    for directions, weight in negatives:
+        margins = _margins(planes, directions)
+        nearest = np.argsort(margins)[-_MOST_NEGATIVES:]
+        if len(near := directions[nearest[margins[nearest] > _NEAR_MARGIN]]):
+            against.append(Points.of(near, -weight.of_each(len(near))))
+    if not against:
+        return planes
+    return np.array([fit_plane([part, *against], bank, x, RIDGE) for part, x in zip(parts, planes, strict=True)])
+
+
+def _margins(planes: Floats, directions: Floats) -> Floats:
+    return (directions @ planes[:, :-1].T + planes[:, -1]).max(1)
+
+
+def _scored_like_taught(planes: Floats) -> Floats:
+    stretched = STRETCH * planes
+    stretched[:, -1] += ALERT_MARGIN - STRETCH * MARGIN
+    return stretched.astype(np.float32)
