@@ -92,11 +92,11 @@ class Stock:
                     yield Heard(label, run[0], run[-1] + _PATCH / RATE, run[0] + _PATCH / RATE, thresholds[label])
 
 
-def tuned(sweeps: Mapping[str, Sequence[Counts]]) -> dict[str, float]:
+def tuned(sweeps: Mapping[str, Sequence[Counts]], budget: float = BUDGET) -> dict[str, float]:
     """For each label, the last threshold that keeps the budget on the way down."""
     thresholds = {}
     for label, sweep in sweeps.items():
-        kept = list(takewhile(lambda point: point.false_alarms_per_hour <= BUDGET, reversed(sweep)))
+        kept = list(takewhile(lambda point: point.false_alarms_per_hour <= budget, reversed(sweep)))
         thresholds[label] = (kept[-1].threshold if kept else None) or 1
     return thresholds
 
@@ -156,16 +156,21 @@ def rows(name: str, judge: Judge, kind: str, labels: Collection[str], work: Path
     print(f"{name}: {backgrounds[0].hours:.2f} busy hours, and {backgrounds[1].hours:.2f} unmet", file=sys.stderr)
 
 
-def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Callable[[], Judge], str, Collection[str]]]:
-    """By name: what makes each, the kind of scene, and the labels to judge it on."""
-    busy, lessons = work / "train" / "busy.wav", sorted((work / "test" / "lessons").iterdir())
+def both_yamnets(shared: Path, work: Path, scratch: Path) -> tuple[Judge, Stock]:
+    """The imported one, with the scenes' names for its labels, and the stock file."""
     imported = edgecil.load(work / "yamnet", scratch / "renamed")
-    stock = Stock(shared / "data", imported.source.tags)
     imported.forget("Dog")  # Its name is needed.
     for label, name in YAMNETS_NAMES.items():
         imported.rename(name, label)
+    judge = partial(edgecil.evaluate_events, work / "yamnet", state=scratch / "renamed")
+    return judge, Stock(shared / "data", imported.source.tags)
+
+
+def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Callable[[], Judge], str, Collection[str]]]:
+    """By name: what makes each, the kind of scene, and the labels to judge it on."""
+    busy, lessons = work / "train" / "busy.wav", sorted((work / "test" / "lessons").iterdir())
+    yamnet, stock = both_yamnets(shared, work, scratch)
     starter = partial(edgecil.evaluate_events, None, state=scratch / "none")
-    yamnet = partial(edgecil.evaluate_events, work / "yamnet", state=scratch / "renamed")
 
     def tuned_yamnet() -> Judge:
         swept = yamnet(background=busy, sweep=True)

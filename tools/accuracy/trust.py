@@ -27,6 +27,7 @@ from tools.accuracy.events import CONDITIONS, YAMNETS_NAMES, narrowed, prepare
 USES = {"A busy room": (75, 50), "A quiet room": (60, 0), "Naming clips": (0, 0)}
 # Their sounds are in the busy scene, so an event there may be right.
 IN_THE_BUSY_SCENE = {"clapping", "keyboard_typing", "laughing", "music", "pouring_water", "speech", "water_drops"}
+IN_THE_BUSY_SCENE |= {"crickets", "door_wood_creaks", "rain", "sea_waves"}
 PIECE_SECONDS, PIECES = 4, 16
 
 

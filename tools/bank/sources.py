@@ -18,6 +18,7 @@ from edgecil_core.audio.reading import read_chunks
 from edgecil_core.errors import AudioError
 from edgecil_core.types import Floats
 from tools.debian import audio_of, unpacked
+from tools.rooms import reverberated
 
 PIECE_SECONDS = 2.5
 SPEECH_PACKAGES = [f"asterisk-core-sounds-{language}-g722" for language in ("en", "fr", "it", "ru")]
@@ -66,11 +67,7 @@ def makers(folder: Path) -> dict[str, Callable[[Rng], Floats]]:
 
 
 def in_a_room(samples: Floats, rng: Rng) -> Floats:
-    time = np.arange(RATE // 4) / RATE
-    response = rng.normal(size=len(time)) * 10 ** (-3 * time / rng.uniform(0.15, 0.7))
-    response *= 10 ** (rng.uniform(-15, 3) / 20) / np.linalg.norm(response)
-    response[0] = 1
-    heard = signal.fftconvolve(samples - samples.mean(), response)
+    heard = reverberated(samples, rng, longest_echo=0.25)
     heard *= 10 ** (rng.uniform(-45, -20) / 20) / (heard.std() + 1e-9)
     hiss = signal.lfilter([1], [1, -rng.uniform(0.5, 0.98)], rng.normal(size=len(heard)))
     return np.clip(heard + hiss * 10 ** (rng.uniform(-72, -55) / 20) / hiss.std(), -1, 1).astype(np.float32)

@@ -1,9 +1,9 @@
-"""The starter's recipe. After an interruption, the same command goes on where it stopped.
+"""The starter's recipe. The same command goes on after an interruption, or trains further with more STEPS.
 
 torchrun --standalone --nproc-per-node 2 -m tools.starter DATA FOLDER [STEPS]
 
 DATA holds esc50/, urbansound8k/, home/ and yamnet/. FOLDER keeps Debian's packages, the spectrograms and the
-checkpoint, which take 10 GB. It writes the package's starter.zip, in about two hours on two cores.
+checkpoint, which take 15 GB. It writes the package's starter.zip, in under three hours on two cores.
 """
 
 import os
@@ -26,15 +26,16 @@ from edgecil_core.formats.bundle import Bundle, open_bundle
 from edgecil_core.network.architectures import starter_graph
 from edgecil_export.export import build_bundle
 from edgecil_export.quantize import quantize_kernels
-from tools.starter.distil import distillation, readouts_for
+from tools.starter.distil import distillation, half_whitening, readouts_for
 from tools.starter.finishing import to_run
 from tools.starter.material import Material, Targets, grouped, held_out_material
 from tools.starter.sources import HELD_OUT, find_sources
 from tools.starter.spectrograms import gather
 from tools.starter.teacher import Teacher
 
-STEPS = 10_000
+STEPS = 17_500
 STANDARDIZING_MIXTURES = 500
+PROJECTION = "projection.npy"
 
 
 def _yamnet(data: Path, folder: Path) -> Bundle:
@@ -57,7 +58,11 @@ def main(data: Path, folder: Path, steps: int) -> None:
     with seeded(0):
         network = Network(starter_graph(), own, 1).to(best_device())
         readouts = readouts_for(network, own).to(best_device())
-    loop = distillation(network, readouts, material, targets, own, steps)
+    # The read-outs in a checkpoint fit only this one.
+    if not distributed.rank() and not (folder / PROJECTION).exists():
+        np.save(folder / PROJECTION, half_whitening(material, targets))
+    projection = distributed.from_first(lambda: np.load(folder / PROJECTION))
+    loop = distillation(network, readouts, material, targets, projection, own, steps)
     loop.run(not distributed.rank(), Checkpoint(folder / CHECKPOINT_NAME, starter.NAME))
     if distributed.rank():
         return

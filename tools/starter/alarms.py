@@ -36,11 +36,19 @@ def smoke_alarm(rng: Rng) -> Floats:
     return _tone(hertz, gate, partials, rng)
 
 
-def plain_beeping(rng: Rng, low_hz: float = 2_750, high_hz: float = 3_600) -> Floats:
+def plain_alarm(rng: Rng) -> Floats:
+    return _plain_beeping(between(rng, 2_750, 3_600), rng)
+
+
+def other_plain_beeps(rng: Rng) -> Floats:
+    return _plain_beeping(between(rng, 700, 2_400) if rng.random() < 0.7 else between(rng, 4_200, 6_500), rng)
+
+
+def _plain_beeping(hertz: float, rng: Rng) -> Floats:
     """A bare tone that is switched on and off, with its clicks."""
     period = between(rng, 0.12, 1.1)
     gate = _beeps(period, rng.uniform(0.4, 0.75), *((3, 1) if period > 0.8 and rng.random() < 0.7 else (1, 0)))
-    tone = np.sin(2 * np.pi * between(rng, low_hz, high_hz) * _TIME)
+    tone = np.sin(2 * np.pi * hertz * _TIME)
     return gate * (np.tanh(3 * tone) if rng.random() < 0.2 else tone)
 
 

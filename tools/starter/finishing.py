@@ -8,7 +8,6 @@ import numpy as np
 from edgecil.training.detection import calibration
 from edgecil.training.detection.fitting import DetectorFitter, detectors_of
 from edgecil.training.detection.head import DetectorHead
-from edgecil.training.detection.mixtures import Mixtures
 from edgecil.training.loop import frozen_network
 from edgecil.training.readout import discriminant_classifier
 from edgecil_core.audio.augmentation import Spectrogram
@@ -24,28 +23,29 @@ from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.network.architectures import starter_graph
 from edgecil_core.network.backbone import FloatStream
 from edgecil_core.network.embedding import Embedder
-from edgecil_core.types import Arrays, Floats
+from edgecil_core.types import Arrays
 from edgecil_device.engines.choosing import engine_for
 from edgecil_export.export import build_bundle
-from tools.starter import plain_alarm
 from tools.starter.material import Material
 from tools.starter.rounding import as_integers, coarse
 from tools.starter.sources import MUSIC, SPEECH
-from tools.starter.spectrograms import ALERTS
 from tools.starter.table import table_clips, table_of, ways_between
 
 PEAK_MIXTURES = 600
 # Nine hours, and for each label so many of each kind of trial.
 BUSY_MIXTURES, TRIALS = 12_000, 80
-# False alarms a busy hour, by whether a label is an alert. The others are many, and matter less.
-BUDGETS = {True: 0.4, False: 0.1}
+# False alarms an hour on the mixtures. Against plain scenes of the same held-out audio, they have more whines that a
+# changed pitch makes into a siren or a scream, and less laughter. Each budget evens that out.
+ALERT_BUDGETS = {"coughing": 0.2, "crying_baby": 0.15, "smoke_alarm": 0.15, "dog": 0.35, "glass_breaking": 0.4}
+ALERT_BUDGETS |= {"door_wood_knock": 0.45, "scream": 0.7, "siren": 1.0}
+# The other labels are many, and matter less.
+BUDGET = 0.1
 # Homes hold more kinds of sound than the held-out audio does.
 LOWEST_THRESHOLD = 1.0
 # A clip whose detector reaches only this logit loses half of its score.
 FLOOR = 1.5
 # A word or a few notes are too short for their detectors, and little else is taken for them.
 SPEECH_AND_MUSIC_FLOOR = -2.0
-PLAIN_ALARM_MIXTURES = 3_000
 
 
 def to_run(
@@ -60,7 +60,7 @@ def to_run(
     graph, rng, weights = starter_graph(), np.random.default_rng(1), as_integers(weights)
     labels = tuple(material.maker.labels)
     peaks = FloatStream(graph, weights).peaks(front_end, [material.draw(rng)[0].mel for _ in range(PEAK_MIXTURES)])
-    detectors, records = all_detectors(weights, head, front_end, material, held_out)
+    detectors, records = calibrated(weights, head, front_end, held_out)
     seconds = graph.window * graph.stride * front_end.settings.frame_seconds
     stage = Stage("distil", labels, {}, (), (), None, (), detectors=records)
     info = RunInfo(Recipe(backbone=starter.NAME, window=seconds, pretrained=True), (stage,), graph, {BASE: peaks})
@@ -79,28 +79,19 @@ def to_run(
 
 
 def calibrated(
-    fitter: DetectorFitter, head: DetectorHead, held_out: Mixtures, budgets: Floats
+    weights: Arrays, head: DetectorHead, front_end: FrontEnd, held_out: Material
 ) -> tuple[StepDetectors, tuple[DetectorRecord, ...]]:
-    labels = held_out.maker.labels
-    peaks = fitter.peaks(head, held_out, BUSY_MIXTURES, TRIALS)
+    fitter, labels = (
+        DetectorFitter(frozen_network(starter_graph(), front_end, weights), front_end),
+        held_out.maker.labels,
+    )
+    peaks = fitter.peaks(head, held_out.mixtures, BUSY_MIXTURES, TRIALS)
+    budgets = np.array([ALERT_BUDGETS.get(label, BUDGET) for label in labels])
     thresholds = calibration.thresholds_for(peaks, budgets).clip(LOWEST_THRESHOLD)
     records = calibration.records_of(peaks, thresholds, labels)
     floors = np.array([SPEECH_AND_MUSIC_FLOOR if label in (SPEECH, MUSIC) else FLOOR for label in labels])
     detectors = detectors_of(head, thresholds, floors, records)
     return replace(detectors, weights=coarse(detectors.weights)), records
-
-
-def all_detectors(
-    weights: Arrays, head: DetectorHead, front_end: FrontEnd, material: Material, held_out: Material
-) -> tuple[StepDetectors, tuple[DetectorRecord, ...]]:
-    fitter = DetectorFitter(frozen_network(starter_graph(), front_end, weights), front_end, PLAIN_ALARM_MIXTURES)
-    budgets = np.array([BUDGETS[label in ALERTS] for label in held_out.maker.labels])
-    first, records = calibrated(fitter, head, held_out.mixtures, budgets)
-    plain_head = fitter.learn(plain_alarm.mixtures_for(material, 0, with_other_pitches=True))
-    plain_held_out = plain_alarm.mixtures_for(held_out, 1, with_other_pitches=False)
-    second, _ = calibrated(fitter, plain_head, plain_held_out, np.array([BUDGETS[False]]))
-    both = second.after(first)
-    return replace(both, stages=0 * both.stages), records
 
 
 def _embedder(bundle: Bundle) -> Embedder:

@@ -13,25 +13,25 @@ from edgecil_core.audio.augmentation import Spectrogram, power_ratio
 from edgecil_core.audio.front_end import FrontEnd
 from edgecil_core.network.architectures import starter_graph
 from edgecil_core.types import Floats
-from tools.starter.sources import HELD_OUT, MUSIC, SPEECH
+from tools.starter.sources import ACTED, HELD_OUT, MUSIC, SPEECH
 from tools.starter.spectrograms import ALERTS, LABELS, Entry
 from tools.starter.teacher import PATCH, Teacher
 
 # The share of each group among the sounds in front, and among those behind.
 SOUNDS = dict.fromkeys(ALERTS, 0.04) | {"smoke_alarm": 0.025, "siren": 0.032, "made up siren": 0.008}
 SOUNDS |= {"esc50": 0.36, "chore": 0.1, "effect": 0.08, "labelled effect": 0.025, "street": 0.025, "made up": 0.06}
-SOUNDS |= {SPEECH: 0.02, "home speech": 0.01, MUSIC: 0.025}
+SOUNDS |= {SPEECH: 0.02, ACTED: 0.015, "home speech": 0.01, MUSIC: 0.025}
 Pools = Sequence[tuple[Mapping[str, float], float]]
 BEHIND: Pools = [
-    ({SPEECH: 0.7, "home speech": 0.3}, 0.28),
-    ({MUSIC: 0.85, "home music": 0.15}, 0.27),
+    ({SPEECH: 0.45, ACTED: 0.35, "home speech": 0.2}, 0.28),
+    ({MUSIC: 0.9, "home music": 0.1}, 0.27),
     ({"chore": 0.85, "made up": 0.15}, 0.31),
     ({"esc50": 0.4, "street": 0.35, "effect": 0.25}, 0.14),
 ]
 # What thresholds are set on. Effects and made-up sounds are far more like the alerts than anything in a home is, and
 # streets hold unlabelled dogs and sirens. The held-out chores are too few to do alone.
 AT_HOME: Pools = [
-    ({SPEECH: 0.6, "home speech": 0.4}, 0.25),
+    ({SPEECH: 0.4, ACTED: 0.3, "home speech": 0.3}, 0.25),
     ({MUSIC: 0.9, "home music": 0.1}, 0.25),
     ({"chore": 0.6, "trained chore": 0.4}, 0.5),
 ]
@@ -41,7 +41,7 @@ MIXED, MIXED_IF_ALERT, NO_SOUND = 0.5, 0.75, 0.04
 # So many of the sounds that are no alerts stand in for the classes that it lacks.
 ESTRANGED = 0.18
 # The teacher costs half as much as the student. So there are only this many layers, and each is mixed anew many times.
-SOUND_LAYERS, BEHIND_LAYERS = 160_000, 40_000
+SOUND_LAYERS, BEHIND_LAYERS = 120_000, 60_000
 TEACHER_LEVEL_DB = -22
 
 
@@ -86,6 +86,11 @@ class Material:
         if rng.random() < (MIXED_IF_ALERT if is_alert else MIXED):
             layers[back] = self.layer(back)
         return self.mixtures.mixer.mix(layers[front], layers.get(back), rng), layers
+
+    def background(self, number: int, rng: np.random.Generator) -> tuple[Mixture, dict[int, Layer]]:
+        """The same for one of the `BEHIND_LAYERS` with nothing in front, which is what a device mostly hears."""
+        layer = self.layer(SOUND_LAYERS + number)
+        return self.mixtures.mixer.mix(layer, None, rng), {SOUND_LAYERS + number: layer}
 
 
 def held_out_material(entries: Sequence[tuple[Entry, Floats]], front_end: FrontEnd) -> Material:

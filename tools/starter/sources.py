@@ -1,6 +1,8 @@
 """The starter's recordings. A clip's domain names its kind, and those of fold 5 are never trained on."""
 
 import csv
+import re
+import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,18 +10,21 @@ from pathlib import Path
 from edgecil_core.audio.files import find_audio
 from edgecil_core.datasets.clips import Clip
 from edgecil_core.datasets.finding import find_clips
-from tools.debian import audio_of
+from tools.debian import audio_of, unpacked
 
 HELD_OUT = 5
-SPEECH, MUSIC = "speech", "music"
+SPEECH, MUSIC, ACTED = "speech", "music", "acted speech"
 # Debian 12's packages.
 SPEECH_PACKAGES = [f"asterisk-core-sounds-{language}-wav" for language in ("en", "fr", "it", "ru")]
-SPEECH_PACKAGES += ["fillets-ng-data-cs", "klettres-data", "ktuberling-data"]
-OTHER_PACKAGES = """blobwars-data btanks-data caveexpress-data colobot-common-sounds drascula-music fillets-ng-data
-flare-game freedroidrpg-data gcompris-qt-data hedgewars-data hyperrogue-music lincity-ng-data lomiri-sounds lugaru-data
-megaglest-data minetest-data openclonk-data oxygen-sounds scorched3d-data scratch searchandrescue-data sonic-pi-samples
-sound-theme-freedesktop supertuxkart-data tuxpaint-stamps-default warmux-data wesnoth-1.16-data wesnoth-1.16-music
-ufoai-sound widelands-data"""
+SPEECH_PACKAGES += ["asterisk-prompt-it-menardi-wav", "fillets-ng-data-cs", "klettres-data", "ktuberling-data"]
+ACTED_PACKAGE = "flight-of-the-amazon-queen"
+OTHER_PACKAGES = """ardentryst asc-music blobwars-data btanks-data caveexpress-data colobot-common-sounds drascula-music
+endless-sky-data enigma-data extremetuxracer-data fillets-ng-data flare-game freecol freedink-data freedroidrpg-data
+freeorion-data fretsonfire-songs-muldjord fretsonfire-songs-sectoid gcompris-qt-data hedgewars-data hyperrogue-music
+lincity-ng-data lmms-common lomiri-sounds lugaru-data marsshooter-data megaglest-data minetest-data openclonk-data
+oxygen-sounds planetblupi-common planetblupi-music-ogg scorched3d-data scratch searchandrescue-data sonic-pi-samples
+sound-theme-freedesktop starfighter-data supertuxkart-data trackballs-data tuxpaint-stamps-default ufoai-sound
+unknown-horizons warmux-data wesnoth-1.16-data wesnoth-1.16-music widelands-data"""
 STREET_LABELS = {"dog_bark": "dog", "siren": "siren", "car_horn": "car_horn", "street_music": MUSIC}
 CHORE_LABELS = {"breathing": "breathing", "clapping": "clapping", "keyboard": "keyboard_typing", "laughing": "laughing"}
 
@@ -31,9 +36,8 @@ def find_sources(data: Path, folder: Path) -> list[Clip]:
     # A recording that ESC-50 shares with another dataset stays on ESC-50's side.
     folds = {clip.recording: clip.fold for clip in public if clip.domain == "esc50"}
     kept = (x for x in public if x.recording not in barred)
-    return [Clip(x.path, x.labels, x.recording, folds.get(x.recording, x.fold), x.domain) for x in kept] + list(
-        _debian(folder)
-    )
+    refolded = (Clip(x.path, x.labels, x.recording, folds.get(x.recording, x.fold), x.domain) for x in kept)
+    return [*refolded, *_debian(folder), *_acted(folder)]
 
 
 def recording_of(path: Path) -> str:
@@ -81,7 +85,19 @@ def _debian(folder: Path) -> Iterator[Clip]:
             # Tux Paint's stamps have spoken descriptions beside their sounds.
             if package in SPEECH_PACKAGES or "_desc" in path.name:
                 yield _clip(path, SPEECH, f"{package} {path.parent.name}", SPEECH)
-            elif "music" in str(path.relative_to(folder)).lower() and path.stat().st_size > 200_000:
+            elif re.search("music|songs", str(path.relative_to(folder)).lower()) and path.stat().st_size > 200_000:
                 yield _clip(path, MUSIC, str(path), MUSIC)
             else:
                 yield _clip(path, None, str(path), "effect")
+
+
+def _acted(folder: Path) -> Iterator[Clip]:
+    """A game's dialogue, which is as lively as a television's. Its archive starts with a table of MP3 files."""
+    archive = next(unpacked(ACTED_PACKAGE, folder).rglob("queen.1c")).read_bytes()
+    (lines := folder / "dialogue").mkdir(exist_ok=True)
+    (count,), row = struct.unpack_from(">H", archive, 13), struct.Struct(">8s4sxII")
+    for stem, suffix, start, size in row.iter_unpack(archive[15 : 15 + count * row.size]):
+        # A name starts with its scene's. Effects end in a row of S.
+        if suffix.startswith(b".SB") and not stem.endswith(b"SS"):
+            (path := lines / f"{stem.decode()}.mp3").write_bytes(archive[start : start + size])
+            yield _clip(path, SPEECH, f"{ACTED_PACKAGE} {path.name[: 3 if stem.startswith(b'C') else 2]}", ACTED)
