@@ -43,7 +43,7 @@ BUDGET = 0.1
 # Homes hold more kinds of sound than the held-out audio does.
 LOWEST_THRESHOLD = 1.0
 # A clip whose detector reaches only this logit loses half of its score.
-FLOOR = 1.5
+FLOOR = 2.5
 # A word or a few notes are too short for their detectors, and little else is taken for them.
 SPEECH_AND_MUSIC_FLOOR = -2.0
 

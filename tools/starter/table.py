@@ -19,10 +19,11 @@ from edgecil_core.network.embedding import Embedder
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.types import Floats
 from tools.starter.rounding import coarse
-from tools.starter.sources import MUSIC, SPEECH
+from tools.starter.sources import ACTED, MUSIC, SPEECH
 
 # How many clips of each kind, beyond ESC-50's and the alerts, the table is made from.
-TABLE_CLIPS = {SPEECH: 300, "home speech": 100, MUSIC: 200, "effect": 300, "street": 200, "chore": 100, "made up": 150}
+TABLE_CLIPS = {SPEECH: 300, ACTED: 40, "home speech": 150, MUSIC: 200}
+TABLE_CLIPS |= {"effect": 300, "street": 200, "chore": 100, "made up": 150}
 # These are too varied for one prototype each.
 PROTOTYPES = {SPEECH: 4, MUSIC: 4}
 RIDGE, DIRECTIONS, STRICTNESS = 0.02, 96, 0.4
