@@ -63,8 +63,11 @@ def first_loop(network: Network, head: DetectorHead | None, data: StageData, fro
 def first_detectors(
     fitter: DetectorFitter, head: DetectorHead | None, data: StageData
 ) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
-    """A lone class has no rival for a clip, so its detector must say whether it is there at all."""
-    return data.finished_detectors(fitter, head, guards_clips=len(data.labels) == 1) if head else (None, ())
+    """A lone class is the nearest to any clip or window, so its detector must say whether it is there at all."""
+    if not head:
+        return None, ()
+    is_lone = len(data.labels) == 1
+    return data.finished_detectors(fitter, head, is_lone and not data.corpus.background, guards_clips=is_lone)
 
 
 def profile_of(front_end: FrontEnd, corpus: Corpus, clips: Sequence[Clip]) -> Arrays:

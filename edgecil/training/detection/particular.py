@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from statistics import median
 from typing import NamedTuple
 
 import msgspec
@@ -30,11 +31,16 @@ from edgecil_core.types import Floats, Seconds
 
 VIEWS, FEWEST_VIEWS_A_CLIP, RIDGE = 1_200, 30, 15
 SOUND, RIVALS, BACKGROUND = Weight(1_000), Weight(600, 3), Weight(1_500, 40)
-# The margin that gave 0.5 false alarms a busy hour in validation. Margins are stretched to those of taught sounds.
-MARGIN, STRETCH = -0.21, 1.6
+# A sound must lead the mean of the bank's nearest views by this much, which gave 0.6 false alarms a busy hour in
+# validation. The bank has few tones, so it says too little of how low a tone's threshold may be.
+LEAD, NEAREST_IN_THE_BANK, LOWEST_THRESHOLD = 0.33, 30, -0.24
+# Makes margins like those of taught sounds.
+STRETCH = 1.6
 # The shares of the held-out clips that planes must find under noise: to be kept, and to be their label's only ear.
 LEAST_USEFUL, LEAST_ALONE = 0.4, 0.65
 LEAST_ALONE_IN_QUIET, FEWEST_CLIPS_ALONE = 0.85, 4
+# The same in quiet for a lone noise, and the chances that make a sound a noise.
+LEAST_FOR_A_NOISE, CHANCES_OF_A_NOISE = 0.4, 4
 # A sound has another chance to be found after this long.
 CHANCE_SECONDS: Seconds = 0.64
 _MOST_NEGATIVES, _NEAR_MARGIN = 600, -0.6
@@ -73,12 +79,20 @@ def _learn(corpus: Corpus, clips: Sequence[Clip], labels: Sequence[str]) -> dict
     found = {}
     for label, own in viewed.items():
         quiet, noisy = _found_when_held_out(own)
-        if noisy >= LEAST_USEFUL:
+        is_good = noisy >= LEAST_ALONE and quiet >= LEAST_ALONE_IN_QUIET
+        is_best = quiet >= LEAST_FOR_A_NOISE and _is_a_lone_noise(own, len(labels))
+        is_alone = (is_good or is_best) and len(own) >= FEWEST_CLIPS_ALONE
+        if is_alone or noisy >= LEAST_USEFUL:
             others = [x.directions for x in chain(*viewed.values()) if label not in x.clip.labels]
             planes = _fit(own, background + ([(np.concatenate(others), RIVALS)] if others else []))
-            is_alone = noisy >= LEAST_ALONE and quiet >= LEAST_ALONE_IN_QUIET and len(own) >= FEWEST_CLIPS_ALONE
             found[label] = _Learned(Particular(_scored_like_taught(planes), is_alone), round(quiet, 2), round(noisy, 2))
     return found
+
+
+def _is_a_lone_noise(viewed: Sequence[_Viewed], labels: int) -> bool:
+    """A lasting sound from one recording, or with no other label beside it. The taps would take any hum for it."""
+    is_lone = labels == 1 or len({x.clip.recording for x in viewed}) == 1
+    return is_lone and median(x.chances for x in viewed) >= CHANCES_OF_A_NOISE
 
 
 def _views(corpus: Corpus, clips: Sequence[Clip]) -> Iterator[_Viewed]:
@@ -102,13 +116,13 @@ def _found_when_held_out(viewed: Sequence[_Viewed]) -> tuple[float, float]:
     halves = [[x for x, own in zip(viewed, sides, strict=True) if own == side] or viewed for side in (0, 1)]
     quiet, noisy = [], []
     for learned, held_out in (halves, halves[::-1]):
-        planes = _fit(learned, [])
+        threshold = _threshold_of(planes := _fit(learned, []))
         for clip in held_out:
-            is_missed = _margins(planes, clip.directions) < MARGIN
+            is_missed = _margins(planes, clip.directions) < threshold
             quiet.append(1 - is_missed[::QUIET_EVERY].mean() ** clip.chances)
             noisy.append(1 - np.delete(is_missed, np.s_[::QUIET_EVERY]).mean() ** clip.chances)
         # A broad class needs no second try.
-        if np.mean(noisy) < LEAST_USEFUL / 4:
+        if np.mean(quiet) < LEAST_FOR_A_NOISE / 4:
             break
     return float(np.mean(quiet)), float(np.mean(noisy))
 
@@ -133,7 +147,12 @@ def _margins(planes: Floats, directions: Floats) -> Floats:
     return (directions @ planes[:, :-1].T + planes[:, -1]).max(1)
 
 
+def _threshold_of(planes: Floats) -> float:
+    nearest = np.sort(_margins(planes, everyday_bank().directions))[-NEAREST_IN_THE_BANK:]
+    return max(float(nearest.mean()) + LEAD, LOWEST_THRESHOLD)
+
+
 def _scored_like_taught(planes: Floats) -> Floats:
     stretched = STRETCH * planes
-    stretched[:, -1] += ALERT_MARGIN - STRETCH * MARGIN
+    stretched[:, -1] += ALERT_MARGIN - STRETCH * _threshold_of(planes)
     return stretched.astype(np.float32)
