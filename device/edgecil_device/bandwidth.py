@@ -12,7 +12,7 @@ MIDDLE_HZ, HIGH_HZ = (2_000, 3_400), (4_600, 7_000)
 # Even a room's dull noise falls by less than this between the two.
 CLIFF: Decibels = 25
 # A label needs more if less than this share of its sounds is still found.
-LEAST_KEPT = 0.8
+LEAST_KEPT = 0.82
 HINT = "Choose a codec or a microphone with at least 16,000 samples a second."
 
 

@@ -177,7 +177,9 @@ class _Fitting:
     def detectors(self, weights: Arrays) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
         """The room's classes get new ones. The others keep the base domain's."""
         base = self.base_detectors()
-        own, records = self.data.new_detectors(weights, self.run.front_end, self.progress)
+        own, records = self.data.new_detectors(
+            weights, self.run.front_end, self.progress, particular=_particular_labels(base)
+        )
         kept = base and base.renamed(lambda label: None if label in self.data.labels else label)
         return own.after(kept) if own else base, records
 
@@ -212,13 +214,20 @@ class _PretrainedFitting(_Fitting):
             base = self.data.carried(base, run.weights, weights, run.front_end)
         if not (base or run.tagger):
             return None, ()
-        own, _ = self.data.new_detectors(weights, run.front_end, self.progress, works_alone=True)
+        own, _ = self.data.new_detectors(
+            weights, run.front_end, self.progress, works_alone=True, particular=_particular_labels(base)
+        )
         return own.after(base) if own else base, ()
 
     def peaks(self, weights: Arrays) -> dict[str, float]:
         calibration = self.data.calibration(FEWER_CALIBRATION_VIEWS)
         known = self.run.info.peaks[BASE]
         return FloatStream(self.run.info.graph, weights).peaks(self.run.front_end, calibration, known)
+
+
+def _particular_labels(detectors: StepDetectors | None) -> set[str]:
+    """A room's clips are all alike in its hum, so they cannot say which labels are one sound."""
+    return {detectors.labels[row] for row in detectors.particular} if detectors else set()
 
 
 def _with_domain(run: Run, domain: Domain, stage: Stage, peaks: dict[str, float]) -> Run:

@@ -1,6 +1,6 @@
 """What every stage of training shares: its clips, how they are split, and the record that it leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -57,18 +57,30 @@ class StageData:
         return DetectorFitter(network, front_end, round(min(max(wanted, FEWEST_MIXTURES), MOST_MIXTURES)), progress)
 
     def new_detectors(
-        self, weights: Arrays, front_end: FrontEnd, progress: bool, works_alone: bool = False
+        self,
+        weights: Arrays,
+        front_end: FrontEnd,
+        progress: bool,
+        works_alone: bool = False,
+        particular: Collection[str] | None = None,
     ) -> tuple[StepDetectors | None, tuple[DetectorRecord, ...]]:
         """For its labels, on a backbone that stays as it is."""
         if not self.recipe.detectors:
             return None, ()
         fitter = self.fitter(frozen_network(self._graph, front_end, weights), front_end, progress)
-        return self.finished_detectors(fitter, fitter.learn(self.mixtures[0]), works_alone)
+        return self.finished_detectors(fitter, fitter.learn(self.mixtures[0]), works_alone, particular=particular)
 
     def finished_detectors(
-        self, fitter: DetectorFitter, head: DetectorHead, works_alone: bool = False, guards_clips: bool = False
+        self,
+        fitter: DetectorFitter,
+        head: DetectorHead,
+        works_alone: bool = False,
+        guards_clips: bool = False,
+        particular: Collection[str] | None = None,
     ) -> tuple[StepDetectors, tuple[DetectorRecord, ...]]:
-        return with_planes(*fitter.finish(head, self.mixtures[1], works_alone, guards_clips), self.corpus, self.clips)
+        """`particular` are the labels that may be one particular sound. By default any may."""
+        detectors, records = fitter.finish(head, self.mixtures[1], works_alone, guards_clips)
+        return with_planes(detectors, records, self.corpus, self.clips, particular)
 
     def carried(self, detectors: StepDetectors, old: Arrays, new: Arrays, front_end: FrontEnd) -> StepDetectors:
         """From one set of the backbone's weights to another."""

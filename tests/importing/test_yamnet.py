@@ -8,7 +8,9 @@ import torch
 
 import edgecil
 from edgecil import EdgecilError
+from edgecil.cli.main import cli as commands
 from edgecil.demos import sounds
+from edgecil.importing import imports
 from edgecil.training.network import Network
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
@@ -107,7 +109,7 @@ def test_aft_trains_it_with_no_old_classes_in_the_table(yamnet, data, speech, tm
     assert [edgecil.load(run).classify(x).label for x in (clip("alarm"), speech)] == ["alarm", "Speech"]
 
 
-def test_a_download_shows_progress_and_is_checked(shared, yamnet, tmp_path):
+def test_a_download_shows_progress_and_is_checked(shared, yamnet, tmp_path, monkeypatch, capsys):
     whole = (shared / "yamnet" / "yamnet.tflite").read_bytes()
     for name, content in {"whole": whole, "cut": whole[:-1], "altered": whole.replace(b"Speech", b"Spooch")}.items():
         (tmp_path / name).write_bytes(content)
@@ -118,6 +120,8 @@ def test_a_download_shows_progress_and_is_checked(shared, yamnet, tmp_path):
         for name, cause in (("cut", "SHA-256"), ("altered", "SHA-256"), ("missing", "not found")):
             assert cause in cli(*command, f"http://127.0.0.1:{server.server_port}/{name}", code=1).stderr
         assert not (tmp_path / "run").exists()
-        assert "downloading: 100%" in cli(*command, f"http://127.0.0.1:{server.server_port}/whole").stderr
+        monkeypatch.setattr(imports, "SOUNDS", 80)
+        commands.main([*map(str, command), f"http://127.0.0.1:{server.server_port}/whole"], standalone_mode=False)
+        assert "downloading: 100%" in capsys.readouterr().err
         server.shutdown()
     assert edgecil.open_run(tmp_path / "run").model_id == edgecil.open_run(yamnet).model_id

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edgecil
+from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
 from support import beeps, in_room, labels, over
@@ -83,3 +84,12 @@ def test_correcting_a_machine_that_is_much_like_it_spares_the_true_one(trained, 
     (event,) = model.listen(in_room(engine[1], whine))
     model.correct(event)
     assert [labels(model, x) for x in (in_room(engine[1], whine, seed=1), true)] == [[], ["engine_idling"]]
+
+
+def test_one_long_recording_of_it_is_enough(engine, television, tmp_path):
+    sounds.write_wav(
+        tmp_path / "data" / "van" / "long.wav", np.concatenate([samples_of(x.path) for x in engine[0][:5]])
+    )
+    run = edgecil.train(tmp_path / "data", tmp_path / "run", from_run="starter")
+    assert run.info.stages[0].detectors[0].is_particular
+    assert labels(edgecil.load(run), over(television[0][:320_000], engine[1], STARTS[:1])) == ["van"]

@@ -26,7 +26,7 @@ TABLE_CLIPS = {SPEECH: 300, ACTED: 40, "home speech": 150, MUSIC: 200}
 TABLE_CLIPS |= {"effect": 300, "street": 200, "chore": 100, "made up": 150}
 # These are too varied for one prototype each.
 PROTOTYPES = {SPEECH: 4, MUSIC: 4}
-RIDGE, DIRECTIONS, STRICTNESS = 0.02, 96, 0.4
+RIDGE, DIRECTIONS, STRICTNESS = 0.02, 128, 0.4
 # The covariance counts as this many examples, so that what a device is taught still has a say in it.
 COVARIANCE_EXAMPLES = 1_000
 DISTANT_VIEWS, DISTANT_LEAD_DB = 4, 8

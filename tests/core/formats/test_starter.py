@@ -47,7 +47,7 @@ def test_it_is_small_and_its_run_exports_to_the_files_that_ship():
     shipped, rebuilt = starter.starter_bundle(), build_bundle(edgecil.open_run("starter"))
     assert starter.ARCHIVE.stat().st_size <= 2_000_000 and shipped.model_id == rebuilt.model_id
     scores = [
-        list(edgecil.load(bundle, engine=engine).classify(clip("chirp")).scores.values())
+        list(edgecil.load(bundle, engine=engine).classify(clip("alarm")).scores.values())
         for bundle in (shipped, rebuilt)
         for engine in ("onnx", "tflite")
     ]
