@@ -147,7 +147,7 @@ def _slices(corpus: Corpus, clip: Clip, mel: Floats) -> Floats:
 def _found_when_held_out(viewed: Sequence[_Viewed]) -> tuple[float, float]:
     """Each half is held out in turn, by whole recordings where there are several."""
     recordings = list(dict.fromkeys(x.clip.recording for x in viewed))
-    is_by_recording = len(recordings) >= FEWEST_PIECES
+    is_by_recording = len(recordings) > 1
     sides = [(recordings.index(x.clip.recording) if is_by_recording else i) % 2 for i, x in enumerate(viewed)]
     halves = [[x for x, own in zip(viewed, sides, strict=True) if own == side] or viewed for side in (0, 1)]
     quiet, noisy = [], []
