@@ -84,10 +84,9 @@ def test_nan_samples_are_refused_and_the_stream_goes_on(model):
     stream = model.stream()
     with pytest.raises(EdgecilError, match="NaN"):
         stream.push(np.full(1_600, np.nan, np.float32))
-    np.testing.assert_array_equal(
-        scores := stream.push(clip("alarm"))[-1].scores, model.stream().push(clip("alarm"))[-1].scores
-    )
-    assert scores[0] > 0.5
+    scores, fresh = (np.array([x.scores for x in own.push(clip("alarm"))]) for own in (stream, model.stream()))
+    np.testing.assert_array_equal(scores, fresh)
+    assert scores[-1, 0] > 0.5
 
 
 def test_memory_is_flat_over_a_long_stream(model):
