@@ -12,24 +12,20 @@ from edgecil.cli.main import cli as commands
 from edgecil.demos import sounds
 from edgecil.importing import imports
 from edgecil.training.network import Network
-from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
 from support import TRAINED, cli, clip, clips, json_lines, muffled, rng, without_detectors
+from tools.accuracy.scenes import read
 from tools.benchmarks import peers
-
-
-def samples_of(path):
-    return np.concatenate(list(read_chunks(path, 16_000)))
 
 
 @pytest.fixture(scope="module")
 def barks(shared):
-    return [samples_of(x.path) for x in find_clips(shared / "esc50") if x.label == "dog"]
+    return [read(x.path) for x in find_clips(shared / "esc50") if x.label == "dog"]
 
 
 @pytest.fixture(scope="module")
 def speech(shared):
-    return np.concatenate([samples_of(x) for x in sorted((shared / "fsdd").glob("*/*/*_1.wav"))[:8]])
+    return np.concatenate([read(x) for x in sorted((shared / "fsdd").glob("*/*/*_1.wav"))[:8]])
 
 
 @pytest.mark.parametrize("engine", ["tflite", "onnx", None])
@@ -38,7 +34,7 @@ def test_it_gives_the_stock_files_scores(shared, yamnet, yamnet_bundle, state, e
     same, errors, taught = [], [], edgecil.load(model.source, state, engine=engine)
     taught.teach("chime", clips("chime", 2))
     for found in find_clips(shared / "esc50")[::50]:
-        samples = samples_of(found.path)[: 15_600 + 8 * 7_680]
+        samples = read(found.path)[: 15_600 + 8 * 7_680]
         expected = np.mean([stock(samples[7_680 * x :][:15_600]) for x in range(9)], 0)
         scores = np.array(list(map(model.classify(samples).scores.get, model.source.tags)))
         same.append(scores.argmax() == expected.argmax())

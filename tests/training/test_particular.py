@@ -5,16 +5,12 @@ import pytest
 
 import edgecil
 from edgecil.demos import sounds
-from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
 from support import beeps, in_room, labels, over
 from tools.accuracy.machine import halves
+from tools.accuracy.scenes import read
 
 STARTS = [5, 17, 29, 41, 53]
-
-
-def samples_of(path):
-    return np.concatenate(list(read_chunks(path, 16_000)))
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +22,7 @@ def streets(shared):
 def engine(streets):
     """The first clips of one recording, and the samples of its last."""
     first, later = halves([clip for clip in streets if clip.recording == "176787"])
-    return first, samples_of(later[-1].path)
+    return first, read(later[-1].path)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +50,7 @@ def test_it_is_found_under_talk_and_music_and_kitchen_machines_are_not(trained, 
     paths = [
         x for name in ("dishwasher", "fridge", "microwave", "stove-fan") for x in sorted((others / name).iterdir())
     ]
-    assert labels(model, np.concatenate([x / x.std() / 30 for x in map(samples_of, paths)])) == []
+    assert labels(model, np.concatenate([x / x.std() / 30 for x in map(read, paths)])) == []
 
 
 def test_it_is_heard_alike_in_any_chunks(trained, engine):
@@ -87,9 +83,7 @@ def test_correcting_a_machine_that_is_much_like_it_spares_the_true_one(trained, 
 
 
 def test_one_long_recording_of_it_is_enough(engine, television, tmp_path):
-    sounds.write_wav(
-        tmp_path / "data" / "van" / "long.wav", np.concatenate([samples_of(x.path) for x in engine[0][:5]])
-    )
+    sounds.write_wav(tmp_path / "data" / "van" / "long.wav", np.concatenate([read(x.path) for x in engine[0][:5]]))
     run = edgecil.train(tmp_path / "data", tmp_path / "run", from_run="starter")
     assert run.info.stages[0].detectors[0].is_particular
     assert labels(edgecil.load(run), over(television[0][:320_000], engine[1], STARTS[:1])) == ["van"]

@@ -101,6 +101,10 @@ def tuned(sweeps: Mapping[str, Sequence[Counts]], budget: float = BUDGET) -> dic
     return thresholds
 
 
+def percent_found(counts: Sequence[Counts]) -> float:
+    return 100 * sum(x.found for x in counts) / sum(x.found + x.missed for x in counts)
+
+
 def prepare(shared: Path, work: Path) -> None:
     maker = runpy.run_path(str(shared / "scenes.py"))
     for part in ("train", "test"):
@@ -147,7 +151,7 @@ def rows(name: str, judge: Judge, kind: str, labels: Collection[str], work: Path
     for title, group in [(name, labels), *((f"  {label}", [label]) for label in labels)]:
         row = [title]
         for results in ([scene[label] for label in group] for scene in scenes):
-            row.append(f"{100 * sum(x.found for x in results) / sum(x.found + x.missed for x in results):.0f}")
+            row.append(f"{percent_found(results):.0f}")
         for result in backgrounds:
             count, hours = sum(result[label].false_alarms for label in group), result.hours * len(group)
             row.append("{:.2f} ({:.2f} to {:.2f})".format(*np.divide([count, *count_interval(count)], hours)))

@@ -14,15 +14,14 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from edgecil.cli.output import table
-from tools.accuracy.events import CONDITIONS, YAMNETS_NAMES, Judge, both_yamnets, prepare, tuned
+from tools.accuracy.events import CONDITIONS, YAMNETS_NAMES, Judge, both_yamnets, percent_found, prepare, tuned
 
 RATES = (0, 1, 3, 10)
 
 
-def percent_found(judge: Judge, scene: Path) -> str:
+def found_by(judge: Judge, scene: Path) -> str:
     result = judge(data=scene)
-    counts = [result[label] for label in YAMNETS_NAMES]
-    return f"{100 * sum(x.found for x in counts) / sum(x.found + x.missed for x in counts):.0f}"
+    return f"{percent_found([result[label] for label in YAMNETS_NAMES]):.0f}"
 
 
 def main(shared: Path, work: Path, half: str, scratch: Path) -> None:
@@ -34,7 +33,7 @@ def main(shared: Path, work: Path, half: str, scratch: Path) -> None:
     for rate in RATES:
         judges = partial(imported, threshold=tuned(sweeps, rate)), partial(stock.judge, tuned(stock_sweeps, rate))
         scenes = (work / half / f"known-{condition}.wav" for condition in CONDITIONS)
-        lines.append([str(rate), *(" / ".join(percent_found(x, scene) for x in judges) for scene in scenes)])
+        lines.append([str(rate), *(" / ".join(found_by(x, scene) for x in judges) for scene in scenes)])
     print(table(lines))
 
 

@@ -10,7 +10,7 @@ import os
 import runpy
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ import numpy as np
 import edgecil
 from edgecil_core.datasets.finding import find_clips
 from edgecil_core.evaluation.events import EventEvaluation
-from tools.accuracy.events import CONDITIONS, YAMNETS_NAMES, narrowed, prepare
+from tools.accuracy.events import CONDITIONS, YAMNETS_NAMES, narrowed, percent_found, prepare
 
 # The least percent found in quiet and under noise.
 USES = {"A busy room": (75, 50), "A quiet room": (60, 0), "Naming clips": (0, 0)}
@@ -42,11 +42,6 @@ def lay_out_others(shared: Path, folder: Path) -> None:
         maker["write_trials"](folder / f"others-{condition}", trials, pools.get(name), rng)
 
 
-def percent_found(label: str, results: Sequence[EventEvaluation]) -> float:
-    counts = [result[label] for result in results]
-    return 100 * sum(x.found for x in counts) / sum(x.found + x.missed for x in counts)
-
-
 def heard(judge: Callable[[Path], EventEvaluation], folder: Path, kind: str) -> list[list[EventEvaluation]]:
     """In quiet, under noise, and in quiet at 8 kHz."""
     quiet, *noisy = (folder / f"{kind}-{condition}.wav" for condition in CONDITIONS)
@@ -62,7 +57,8 @@ def main(shared: Path, work: Path, state: str) -> None:
     busy, unmet = (judge(background=path) for path in (work / "test" / "busy.wav", work / "unmet"))
     rows = []
     for label in edgecil.load(state=state).labels:
-        quiet, noisy, narrow = (percent_found(label, x) for x in (alerts if label in YAMNETS_NAMES else others))
+        conditions = alerts if label in YAMNETS_NAMES else others
+        quiet, noisy, narrow = (percent_found([result[label] for result in results]) for results in conditions)
         use = next(name for name, least in USES.items() if quiet >= least[0] and noisy >= least[1])
         rates = [f"{x[label].false_alarms_per_hour:.1f}" for x in (busy, unmet)]
         rates[0] += "*" * (label in IN_THE_BUSY_SCENE)

@@ -18,7 +18,7 @@ from edgecil_core.heads.step_detectors import spans_for
 from edgecil_core.network.embedding import ROOT_OFFSET, weighted_moments
 from edgecil_core.network.graph import INPUT
 from edgecil_core.types import Floats
-from tools.starter.material import Material, Targets
+from tools.starter.material import ALERT_COLUMNS, Material, Targets
 from tools.starter.mistakes import Mistakes
 from tools.starter.muon import Muon
 from tools.starter.sources import MUSIC, SPEECH
@@ -32,7 +32,6 @@ NAMING_WEIGHT = 0.07
 DETECTION_WEIGHTS = dict.fromkeys(LABELS, 0.08) | dict.fromkeys(ALERTS, 0.3) | dict.fromkeys((SPEECH, MUSIC), 0.04)
 WARM_UP_STEPS = 50
 COOLING_SHARE = 0.55
-_ALERT_COLUMNS = [sorted(LABELS).index(label) for label in ALERTS]
 
 
 class Readouts(nn.Module):
@@ -65,7 +64,7 @@ class Readouts(nn.Module):
         by_name = -(shares * shares.sum(1, keepdim=True) * self.classifier(pooled).log_softmax(1)).sum(1).mean()
         by_step = detection_loss(logits := self.detectors(taps), truth)
         label_weights = by_step.new_tensor([DETECTION_WEIGHTS[label] for label in sorted(LABELS)])
-        false_scores = (logits.detach().sigmoid() * (truth == ABSENT))[..., _ALERT_COLUMNS].amax((1, 2))
+        false_scores = (logits.detach().sigmoid() * (truth == ABSENT))[..., ALERT_COLUMNS].amax((1, 2))
         return by_patch + by_window + NAMING_WEIGHT * by_name + label_weights @ by_step, false_scores
 
 

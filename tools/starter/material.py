@@ -43,6 +43,7 @@ ESTRANGED = 0.18
 # The teacher costs half as much as the student. So there are only this many layers, and each is mixed anew many times.
 SOUND_LAYERS, BEHIND_LAYERS = 120_000, 60_000
 TEACHER_LEVEL_DB = -22
+ALERT_COLUMNS = [sorted(LABELS).index(label) for label in ALERTS]
 
 
 def grouped(entries: Sequence[tuple[Entry, Floats]], front_end: FrontEnd) -> dict[str, list[Source]]:
@@ -64,7 +65,6 @@ class Material:
     def __init__(self, groups: Mapping[str, Sequence[Source]], front_end: FrontEnd, pools: Pools = BEHIND) -> None:
         graph = starter_graph()
         self.maker = LayerMaker(front_end, graph, sorted(LABELS), graph.window)
-        self._alerts = [self.maker.labels.index(label) for label in ALERTS]
         self._sounds = Pool((groups[name], share) for name, share in SOUNDS.items())
         self.behind = [(Pool((groups[name], x) for name, x in pool.items()), share) for pool, share in pools]
         self.mixtures = Mixtures(self.maker, [source for group in groups.values() for source in group], self.behind)
@@ -82,7 +82,7 @@ class Material:
         """With its layers by number, the one in front first."""
         front, back = int(rng.integers(SOUND_LAYERS)), SOUND_LAYERS + int(rng.integers(BEHIND_LAYERS))
         layers = {front: self.layer(front)}
-        is_alert = (layers[front].truth[:, self._alerts] == PRESENT).any()
+        is_alert = (layers[front].truth[:, ALERT_COLUMNS] == PRESENT).any()
         if rng.random() < (MIXED_IF_ALERT if is_alert else MIXED):
             layers[back] = self.layer(back)
         return self.mixtures.mixer.mix(layers[front], layers.get(back), rng), layers

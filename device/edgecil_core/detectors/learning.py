@@ -114,10 +114,10 @@ class _Learner:
         return self._key, key
 
     def _fit(self, negatives: list[tuple[bytes, Weight]], starts: Sequence[Floats | None]) -> bytes:
-        sound = _directions(b"".join(take.views for take in self._takes))
+        sound = directions_of(b"".join(take.views for take in self._takes))
         if not self.is_varied and (decoys := b"".join(take.decoys for take in self._takes)):
             negatives = [(decoys, DECOYS), *negatives]
-        groups = ((_directions(data), weight) for data, weight in negatives)
+        groups = ((directions_of(data), weight) for data, weight in negatives)
         against = [Points.of(directions, -weight.of_each(len(directions))) for directions, weight in groups]
         planes = [
             fit_plane([Points.of(part, SOUND.of_each(len(sound))), *against], everyday_bank().directions, start)
@@ -128,14 +128,14 @@ class _Learner:
 
 def answering(fits: Fits, takes: Sequence[Take], alone: bool = False) -> dict[str, float]:
     """For each label, the share of the takes' views that its detector alerts at. `alone` is before it met any rival."""
-    labels, views = list(fits.labels), some_views(b"".join(take.views for take in takes))
+    labels, views = list(fits.labels), _some_views(b"".join(take.views for take in takes))
     shares = np.mean(fits.planes_of(labels, alone).margins(views) >= ALERT_MARGIN, 0)
     return dict(zip(labels, shares.tolist(), strict=True))
 
 
 def _may_vary(takes: Sequence[Take]) -> bool:
     """By the mean cosine between two takes. From one take there is no telling, but tones seldom vary."""
-    if len(gists := _directions(b"".join(take.gist for take in takes))) < 2:
+    if len(gists := directions_of(b"".join(take.gist for take in takes))) < 2:
         return not any(take.decoys for take in takes)
     return bool(np.sum(gists.sum(0) ** 2) - len(gists) < ALIKE_COSINE * len(gists) * (len(gists) - 1))
 
@@ -171,7 +171,7 @@ def parts_of(directions: Floats, count: int) -> list[Floats]:
     return parts
 
 
-def some_views(data: bytes) -> Floats:
+def _some_views(data: bytes) -> Floats:
     return unpack_views(_some_of(np.frombuffer(data, np.uint8).reshape(-1, SIZE)).tobytes())
 
 
@@ -180,8 +180,8 @@ def _some_of(rows: Integers) -> Integers:
     return rows[:: max(math.ceil(len(rows) / _MOST_VIEWS), 1)]
 
 
-def _directions(data: bytes) -> Floats:
-    return everyday_bank().whitening.directions(some_views(data))
+def directions_of(data: bytes) -> Floats:
+    return everyday_bank().whitening.directions(_some_views(data))
 
 
 def _unpacked(data: bytes) -> Floats:

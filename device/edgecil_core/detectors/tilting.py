@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from edgecil_core.detectors.bank import everyday_bank
-from edgecil_core.detectors.learning import near_views, some_views
+from edgecil_core.detectors.learning import directions_of, near_views
 from edgecil_core.detectors.planes import ALERT_MARGIN, Planes
 from edgecil_core.types import Floats
 
@@ -17,7 +16,7 @@ def tilted_from(planes: Floats, packed_views: bytes) -> Floats:
     (near,) = near_views(Planes(planes[None]), packed_views)
     if not near:
         return planes
-    directions = everyday_bank().whitening.directions(some_views(near))
+    directions = directions_of(near)
     return np.array([_tilted(plane, directions) for plane in planes])
 
 
