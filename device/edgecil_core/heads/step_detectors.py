@@ -52,6 +52,9 @@ class StepDetectors:
     def renamed(self, name_of: Callable[[str], str | None]) -> "StepDetectors | None":
         """Without those that get no name."""
         names = [name_of(label) for label in self.labels]
+        if all(names):
+            # The weights are shared, since a copy for each domain would add up.
+            return replace(self, labels=tuple(filter(None, names)))
         kept = [row for row, name in enumerate(names) if name]
         arrays: dict[str, Any] = {name: getattr(self, name)[kept] for name in _PER_DETECTOR}
         particular = {new: self.particular[old] for new, old in enumerate(kept) if old in self.particular}
