@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from edgecil.demos.tour import tour as tour
     from edgecil.importing.imports import import_model as import_model
     from edgecil.plots import draw_confusion as draw_confusion
+    from edgecil.plots import draw_summary as draw_summary
     from edgecil.plots import draw_sweep as draw_sweep
     from edgecil.training.adapt import adapt as adapt
     from edgecil.training.extend import extend as extend
     from edgecil.training.train import train as train
     from edgecil_core.formats.signing import keygen as keygen
     from edgecil_core.formats.starter import open_run as open_run
+    from edgecil_core.types import Excerpt as Excerpt
     from edgecil_device.diagnostics.bench import bench as bench
     from edgecil_device.diagnostics.doctor import doctor as doctor
     from edgecil_device.diagnostics.inspection import inspect as inspect
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
     from edgecil_device.model import load as load
     from edgecil_device.results import saved_as_csv as saved_as_csv
     from edgecil_device.results import saved_as_labels as saved_as_labels
+    from edgecil_device.scanning.cache import scan_cache as scan_cache
+    from edgecil_device.scanning.review.serving import review as review
+    from edgecil_device.scanning.saving import save_scan as save_scan
+    from edgecil_device.scanning.scan import scan as scan
     from edgecil_device.service.serve import serve as serve
     from edgecil_device.service.systemd import unit as unit
     from edgecil_device.updates.trust import trust as trust
@@ -62,6 +68,12 @@ _MODULES = {
     "export": "edgecil_export.export",
     "saved_as_csv": "edgecil_device.results",
     "saved_as_labels": "edgecil_device.results",
+    "scan": "edgecil_device.scanning.scan",
+    "scan_cache": "edgecil_device.scanning.cache",
+    "review": "edgecil_device.scanning.review.serving",
+    "save_scan": "edgecil_device.scanning.saving",
+    "draw_summary": "edgecil.plots",
+    "Excerpt": "edgecil_core.types",
     "keygen": "edgecil_core.formats.signing",
     "trust": "edgecil_device.updates.trust",
     "serve": "edgecil_device.service.serve",
@@ -84,7 +96,7 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(_MODULES[name]), name)
     except ModuleNotFoundError as error:
-        raise EdgecilError(
-            f"`{name}` needs {error.name}, which is not installed.",
-            "Install edgecil with its train extra: `pip install '.[train]'` in its folder.",
-        ) from error
+        hint = "Install edgecil with its train extra: `pip install '.[train]'` in its folder."
+        if _MODULES[name] == "edgecil.plots":
+            hint += " For pictures alone, `pip install matplotlib` is enough."
+        raise EdgecilError(f"`{name}` needs {error.name}, which is not installed.", hint) from error

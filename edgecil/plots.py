@@ -1,6 +1,7 @@
-"""Confusion matrices, sweeps, curves and t-SNE. Labels are drawn as plain text, never as TeX."""
+"""Confusion matrices, sweeps, a scan's summary, curves and t-SNE. Labels are drawn as plain text, never as TeX."""
 
 import io
+import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,12 +18,15 @@ from edgecil_core.evaluation.clips import Evaluation
 from edgecil_core.evaluation.events import Counts, EventEvaluation
 from edgecil_core.formats import storage
 from edgecil_core.types import Floats, PathLike
+from edgecil_device.scanning.scan import Scan
+from edgecil_device.scanning.summary import Tally
 
 FORMATS = ("png", "svg", "pdf")
 _LARGEST_BYTES = 10_000_000
 _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 25
 _MOST_SWEPT_LABELS = 20
+_MOST_COLOURED_LABELS = 9
 
 
 def draw_confusion(evaluation: Evaluation, path: PathLike) -> None:
@@ -77,6 +81,39 @@ def draw_sweep(evaluations: EventEvaluation | Mapping[str, EventEvaluation], pat
         axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1.02, 1), ncols=1 + len(names) // 26, fontsize=8)
 
 
+def draw_summary(scan: Scan, path: PathLike) -> None:
+    """The hits by label, and where their times are known, by hour of the day and by day."""
+    summary = scan.summary
+    labels = [tally.name for tally in summary.by_label[:_MOST_COLOURED_LABELS]]
+    hours = {f"{hour:02}:00": Tally(f"{hour:02}:00") for hour in range(24)} | {x.name: x for x in summary.by_hour}
+    panels = {"label": summary.by_label[:_MOST_NUMBERED_CLASSES]}
+    panels |= {"hour of the day": list(hours.values()), "day": summary.by_day} if summary.by_day else {}
+    with _figure(path, 10, 3.2 * len(panels)) as figure:
+        figure.suptitle(textwrap.fill(f"{len(scan.hits):,} hits. {scan.about_times}", 120), size=10)
+        for axes, (title, tallies) in zip(
+            figure.subplots(len(panels), squeeze=False)[:, 0], panels.items(), strict=True
+        ):
+            _draw_tallies(axes, tallies, labels)
+            axes.set(xlabel=title, ylabel="hits")
+        figure.tight_layout()
+
+
+def _draw_tallies(axes: Axes, tallies: list[Tally], labels: list[str]) -> None:
+    places, tops = np.arange(len(tallies)), np.array([tally.hits for tally in tallies])
+    axes.bar(places, tops, color="0.6")
+    bottoms = np.zeros(len(tallies))
+    for number, label in enumerate(labels):
+        heights = [tally.labels[label] for tally in tallies]
+        axes.bar(places, heights, bottom=bottoms, color=f"C{number + (number >= 7)}")
+        bottoms += heights
+    for place in (place for place, tally in enumerate(tallies) if not tally.recorded):
+        axes.text(place, 0, " not recorded", rotation=90, ha="center", va="bottom", size=7, color="0.5")
+    named = slice(None, None, len(tallies) // 32 + 1)
+    axes.set_xticks(places[named], [tally.name for tally in tallies][named], rotation=45, ha="right")
+    axes.set(xlim=(-1, max(len(tallies), 8)), ylim=(0, 1.05 * tops.max(initial=1)))
+    axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+
+
 def draw_curves(steps: Sequence[object], curves: Mapping[str, Sequence[float]], x_label: str, path: PathLike) -> None:
     """A curve that is shorter than `steps` ends at the last one."""
     with _picture(path, 8, 5) as axes:
@@ -114,10 +151,16 @@ def require_room_for_picture(path: PathLike) -> str:
 
 @contextmanager
 def _picture(path: PathLike, width: float, height: float) -> Iterator[Axes]:
+    with _figure(path, width, height) as figure:
+        yield figure.subplots()
+
+
+@contextmanager
+def _figure(path: PathLike, width: float, height: float) -> Iterator[Figure]:
     kind = require_room_for_picture(path)
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure, data = Figure((width, height)), io.BytesIO()
-        yield figure.subplots()
+        yield figure
         figure.savefig(data, format=kind, dpi=110, bbox_inches="tight")
     storage.write_file(Path(path), data.getvalue())

@@ -9,6 +9,10 @@ PCM_RATE = 16_000
 PCM_CHANNELS = 1
 BENCH_SECONDS = 2.0
 
+# Scanning.
+CACHE_GIGABYTES = 2.0
+REVIEW_PORT = 8418
+
 # The service and its fleet.
 HOST = "127.0.0.1"
 PORT = 8417

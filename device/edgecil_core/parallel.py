@@ -20,7 +20,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 # Starting processes takes as long as this many short clips.
 FEWEST_ITEMS = 32
-_MOST_IN_A_BATCH = 32
 _job: Callable[[Any], Any]
 
 
@@ -33,6 +32,7 @@ def map_on_cores(
     items: Sequence[Item],
     most: int | None = None,
     fewest: int = FEWEST_ITEMS,
+    most_in_a_batch: int = 32,
 ) -> Iterator[Result]:
     """Results in order. Each process calls `make_job` once, and only a few results wait at any time.
 
@@ -43,7 +43,7 @@ def map_on_cores(
     if workers < 2 or len(items) < fewest or not may_fork or multiprocessing.current_process().daemon:
         yield from map(make_job(), items)
         return
-    size = min(max(len(items) // (16 * workers), 1), _MOST_IN_A_BATCH)
+    size = min(max(len(items) // (16 * workers), 1), most_in_a_batch)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (make_job, os.getpid()))
     pending: deque[Future[list[Result]]] = deque()
     try:

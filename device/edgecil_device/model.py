@@ -15,7 +15,7 @@ from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.run import Run
 from edgecil_core.formats.starter import open_model
 from edgecil_core.labels import clean_label, require_labels
-from edgecil_core.types import Audio, Floats, PathLike, Seconds
+from edgecil_core.types import Audio, Excerpt, Floats, PathLike, Seconds
 from edgecil_device.active_model import ActiveModel, LabelFilter, ModelChoice
 from edgecil_device.classifying import Classification, classify, classify_all, evaluate_clips
 from edgecil_device.event import Event
@@ -29,6 +29,7 @@ from edgecil_device.state.records import DOMAIN
 from edgecil_device.state.store import Store
 from edgecil_device.teaching import editing, lessons, takes, taught_file
 from edgecil_device.teaching.feedback import Taught, advice_on
+from edgecil_device.teaching.recordings import material_in
 from edgecil_device.updates.files import open_update_file
 from edgecil_device.updates.installer import Installer
 from edgecil_device.watcher import Watcher
@@ -213,15 +214,28 @@ class Model:
             return cut(source.at(self.sample_rate), self.sample_rate, count, prompt)
 
     def teach(
-        self, label: str, recordings: Audio | Iterable[Audio], rate: int | None = None, *, channel: int | None = None
+        self,
+        label: str,
+        recordings: Audio | Iterable[Audio],
+        rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: PathLike | None = None,
+        wrong: Iterable[Excerpt] = (),
     ) -> Taught:
-        """Adds a class, or improves one, from files, folders or arrays. A label track says which parts hold it."""
-        return lessons.teach(self.watcher, clean_label(label), recordings, rate, channel=channel)
+        """Adds a class, or improves one, from files, folders, stretches or arrays.
+
+        A label track says which parts hold it: the one beside a recording, or `track`, which may be a folder of them.
+        `wrong` holds stretches that were taken for it, and are something else.
+        """
+        material = material_in(label := clean_label(label), recordings, channel, track)
+        material.wrong.extend(on_channel(part, channel) for part in wrong)
+        return lessons.teach(self.watcher, label, material, rate)
 
     def teach_background(
         self, recordings: Audio | Iterable[Audio], rate: int | None = None, *, channel: int | None = None
     ) -> Taught:
-        return lessons.teach(self.watcher, None, recordings, rate, channel=channel)
+        return lessons.teach(self.watcher, None, material_in(None, recordings, channel), rate)
 
     def events(self) -> list[Event]:
         """The latest events, oldest first."""

@@ -3,14 +3,23 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import Protocol, TextIO, TypeVar
 
 from edgecil_core.errors import EdgecilError
-from edgecil_core.types import PathLike
-from edgecil_device.classifying import Classification
-from edgecil_device.event import Event
+from edgecil_core.types import PathLike, Seconds
+
+
+class Labelled(Protocol):
+    @property
+    def label(self) -> str: ...
+    @property
+    def start(self) -> Seconds: ...
+    @property
+    def end(self) -> Seconds: ...
+
 
 Result = TypeVar("Result")
+Sound = TypeVar("Sound", bound=Labelled)
 CLIP_COLUMNS = ("file", "label", "score", "domain")
 _FORMULA_STARTS = tuple("=+-@\t\r\n＝＋－＠")  # noqa: RUF001
 
@@ -20,17 +29,22 @@ def saved_as_csv(results: Iterable[Result], path: PathLike, columns: Sequence[st
     with _opened(path, "utf-8-sig") as file:
         (writer := csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)).writerow(columns)
         for result in results:
-            if isinstance(result, Classification | Event):
+            if not isinstance(result, EdgecilError):
                 writer.writerow(_cell(getattr(result, column)) for column in columns)
             yield result
 
 
-def saved_as_labels(events: Iterable[Event], path: PathLike) -> Iterator[Event]:
+def saved_as_labels(events: Iterable[Sound], path: PathLike) -> Iterator[Sound]:
     """Passes `events` on. Audacity opens the file with File, Import, Labels."""
     with _opened(path, "utf-8") as file:
         for event in events:
             file.write(f"{event.start:.6f}\t{event.end:.6f}\t{event.label}\n")
             yield event
+
+
+def save_text(text: str, path: PathLike) -> None:
+    with _opened(path, "utf-8") as file:
+        file.write(text)
 
 
 def _opened(path: PathLike, encoding: str) -> TextIO:

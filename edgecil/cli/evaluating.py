@@ -48,10 +48,7 @@ def evaluate(
     candidates = candidates_named(models, os.environ.get(options.MODEL_VARIABLE) or None)
     named = {str(x.update or x.model or "starter"): x for x in candidates}
     if picture:
-        _ = edgecil.draw_confusion  # Fails now, where nothing can draw.
-        from edgecil.plots import require_room_for_picture
-
-        require_room_for_picture(picture)
+        options.require_picture(picture)
     if events:
         _by_events(named, data, picture, as_json, settings)
     else:

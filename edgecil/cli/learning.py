@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.argument("words", nargs=-1, metavar="LABEL [FILE]...")
 @click.option("--background", is_flag=True, help="Learn what to ignore. Takes no LABEL.")
 @click.option("--record", type=int, metavar="N", help="Record N examples, with prompts.")
+@click.option("--track", metavar="PATH", help="The files' label track, or a folder of them.  [default: beside each]")
 @options.input
 @options.source
 @options.running
@@ -26,11 +27,12 @@ def teach(
     words: tuple[str, ...],
     background: bool,
     record: int | None,
+    track: str | None,
     channel: int | None,
     as_json: bool,
     **source: Any,
 ) -> None:
-    """Add a class, or improve one, from files, folders or the microphone."""
+    """Add a class, or improve one, from files, folders or the microphone. FILE@12.5-15 is a stretch of a file."""
     from edgecil_core.labels import clean_label
 
     model = options.take_model(source)
@@ -39,6 +41,8 @@ def teach(
         raise click.UsageError("Give a LABEL or --background, and then files or --record N.")
     if record is None and options.given(source):
         raise click.UsageError("--input, --rate, --channels and --ca-file go with --record.")
+    if track and (background or record is not None):
+        raise click.UsageError("--track goes with a LABEL and files.")
     label = None if background else clean_label(words[0])
     loaded = edgecil.load(**model)
     recordings: list[Any] = list(files)
@@ -46,7 +50,7 @@ def teach(
         if files and channel:
             raise click.UsageError("With --channel, give files or --record, one after the other.")
         recordings += loaded.record(record, background=background, channel=channel, **options.given(source))
-    learn = partial(loaded.teach, label) if label else loaded.teach_background
+    learn = partial(loaded.teach, label, track=track) if label else loaded.teach_background
     _show_taught(learn(recordings, channel=channel if files else None), as_json)
 
 

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from edgecil.cli import evaluating, learning, protocols, recognition, serving, updates, workstation
+from edgecil.cli import evaluating, learning, protocols, recognition, scanning, serving, updates, workstation
 from edgecil.cli.output import LogFormatter, report
 from edgecil_core.errors import EdgecilError
 from edgecil_core.redaction import without_addresses
@@ -21,7 +21,7 @@ def cli() -> None:
     """Sound classifiers that keep learning after they are deployed."""
 
 
-for group in (recognition, evaluating, learning, serving, updates, workstation, protocols):
+for group in (recognition, scanning, evaluating, learning, serving, updates, workstation, protocols):
     for command in group.COMMANDS:
         cli.add_command(command)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+import edgecil
 from edgecil_core import defaults
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -37,6 +38,14 @@ def take_model(options: dict[str, Any]) -> dict[str, Any]:
     return {
         name: options.pop(name) for name in ("model", "state", "domain", "engine", "threads", "only") if name in options
     }
+
+
+def require_picture(path: str) -> None:
+    """For before the long work."""
+    _ = edgecil.draw_confusion  # Fails now, where nothing can draw.
+    from edgecil.plots import require_room_for_picture
+
+    require_room_for_picture(path)
 
 
 def comma_list(

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -50,6 +50,10 @@ class _File(NamedTuple):
         return self.container.duration / av.time_base if self.container.duration else None
 
     @property
+    def can_seek(self) -> bool:
+        return not self.header.is_chained and self.format not in _JOINABLE
+
+    @property
     def promised_end(self) -> Seconds | None:
         """Where the file says that its audio ends, if it does."""
         # An MP3 has a start time only if it has the header that holds its length.
@@ -65,7 +69,35 @@ class _Gap(NamedTuple):
     sample_rate: int
 
 
-def decode(audio: PathLike | Excerpt, centred: bool) -> Iterator[Chunk]:
+class Facts(NamedTuple):
+    """What a file says of itself."""
+
+    duration: Seconds | None
+    # Whether a part can be read without all that comes before it.
+    can_seek: bool
+    # By their names in lower case.
+    tags: dict[str, str]
+
+
+class Faults(NamedTuple):
+    """Of the part that was read. Each text is to follow the file's name."""
+
+    of_the_file: list[str]
+    # Where an undamaged file ends before the part does.
+    shortfall: str | None
+    # If so, a time in the file is no longer what its timestamps say.
+    has_jumped: bool
+
+
+def warn_of(name: str, faults: list[str]) -> None:
+    if faults:
+        logger.warning("%s %s.", name, ". It ".join(faults))
+
+
+def decode(
+    audio: PathLike | Excerpt, centred: bool, on_faults: Callable[[Faults], None] | None = None
+) -> Iterator[Chunk]:
+    """`on_faults` is called at the end, in place of any warning."""
     part = audio if isinstance(audio, Excerpt) else Excerpt(str(audio))
     with _opened(part.path) as file:
         reader = _Reader(file, part)
@@ -85,14 +117,21 @@ def decode(audio: PathLike | Excerpt, centred: bool) -> Iterator[Chunk]:
                 yield Chunk(mixer.push(samples_of(piece)[first:last]), rate)
         if is_empty and reader.failure:
             raise reader.failure
-        if not is_empty and (faults := reader.faults()):
-            logger.warning("%s %s.", file.name, ". It ".join(faults))
+        faults = reader.faults()
+        if on_faults:
+            on_faults(faults)
+        elif not is_empty:
+            warn_of(file.name, list(filter(None, (*faults.of_the_file, faults.shortfall))))
+
+
+def facts_of(path: PathLike) -> Facts:
+    with _opened(path) as file:
+        return Facts(file.duration, file.can_seek, {x.lower(): tag for x, tag in file.container.metadata.items()})
 
 
 def duration(path: PathLike) -> Seconds | None:
     """As the file states it."""
-    with _opened(path) as file:
-        return file.duration
+    return facts_of(path).duration
 
 
 class _Reader:
@@ -129,9 +168,17 @@ class _Reader:
         if joined := fifo.read():
             yield start, joined
 
-    def faults(self) -> list[str]:
-        """Of the part that was read, each to follow the file's name."""
-        faults, promised = [], self._file.promised_end
+    def faults(self) -> Faults:
+        faults, ending = self._damage(), self._bad_ending()
+        shortfall = None
+        if ending:
+            faults.append(ending)
+        elif self._part.end - self._time > LEAST_GAP and math.isfinite(self._part.end):
+            shortfall = f"ends at {self._time:.1f} s, before the {self._part.end:g} s that were asked for"
+        return Faults(faults, shortfall, self._jump is not None)
+
+    def _damage(self) -> list[str]:
+        faults = []
         if bad := [time for time in self._bad_packets if time >= self._part.start]:
             packets = "a packet was" if len(bad) == 1 else f"{len(bad)} packets were"
             faults.append(f"has damage at {bad[0]:.1f} s, so {packets} skipped")
@@ -140,21 +187,21 @@ class _Reader:
             faults.append(f"has no audio from {gaps[0][0]:.1f} to {gaps[0][1]:.1f} s{others}, which counts as silence")
         if self._jump is not None:
             faults.append(f"has timestamps that jump at {self._jump:.1f} s, so later times count its samples")
-        if self._time >= self._part.end:
-            return faults
-        if promised and promised - self._time > (0 if self._file.header.is_wav else 2 * LEAST_GAP):
-            faults.append(f"is cut off: it states {promised:.1f} s and holds {self._time:.1f}")
-        elif self._file.header.is_unfinished:
-            faults.append(f"is cut off at {self._time:.1f} s")
-        elif self.failure or self._file.header.has_unread_part:
-            faults.append(f"cannot be read past {self._time:.1f} s")
-        elif self._part.end - self._time > LEAST_GAP and math.isfinite(self._part.end):
-            faults.append(f"ends at {self._time:.1f} s, before the {self._part.end:g} s that were asked for")
         return faults
+
+    def _bad_ending(self) -> str | None:
+        header, promised = self._file.header, self._file.promised_end
+        if self._time >= self._part.end:
+            return None
+        if promised and promised - self._time > (0 if header.is_wav else 2 * LEAST_GAP):
+            return f"is cut off: it states {promised:.1f} s and holds {self._time:.1f}"
+        if header.is_unfinished:
+            return f"is cut off at {self._time:.1f} s"
+        return f"cannot be read past {self._time:.1f} s" if self.failure or header.has_unread_part else None
 
     def _timed(self) -> Iterator[tuple[Seconds, av.AudioFrame | _Gap]]:
         file, start = self._file, self._part.start
-        sought = start > _RUN_UP and self._trusts_timestamps and file.format not in _JOINABLE
+        sought = start > _RUN_UP and file.can_seek
         if sought:
             file.container.seek(round((self._zero + start - _RUN_UP) * av.time_base))
         least_gap = LEAST_GAP

@@ -14,6 +14,7 @@ _CAF_CHUNK = struct.Struct(">4sq")
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TAG_STARTS = (b"LIST", b"id3 ", b"ID3", b"TAG", b"APETAGEX")
 _MOST_CHUNKS = 1_000
+_MOST_NOTE_BYTES = 65_536
 # What a program writes as the length where it cannot go back to correct it, as into a pipe.
 _OPEN_LENGTHS = (range(0x7FFF_0000, 0x8000_0001), range(0xFFFF_FF00, 0x1_0000_0000))
 _LARGEST_OGG_PAGE = 65_307
@@ -57,6 +58,18 @@ def read_header(path: Path, name: str) -> Header:
         if start.startswith(b"caff"):
             return Header(is_unfinished=_caf_end(file, size) > size)
         return _wav_header(file, size) if start.endswith(b"WAVE") else Header()
+
+
+def wav_notes(path: Path, *names: bytes) -> dict[bytes, bytes]:
+    """The start of each chunk of those names. Recorders write theirs before the samples or after them."""
+    with path.open("rb") as file:
+        if not file.read(12).endswith(b"WAVE"):
+            return {}
+        size = os.fstat(file.fileno()).st_size
+        chunks = _chunks_from(file, 12, size)
+        start, length = chunks.get(b"data", (size, 0))
+        chunks |= _chunks_from(file, start + length + length % 2, size)
+        return {x: _read(file, chunks[x][0], min(chunks[x][1], _MOST_NOTE_BYTES)) for x in names if x in chunks}
 
 
 def _wav_header(file: BinaryIO, size: int) -> Header:

@@ -44,6 +44,17 @@ def resample(chunks: Iterable[Floats], source_rate: int, rate: int) -> Iterator[
         yield rest
 
 
+def in_blocks(chunks: Iterable[Floats], size: int) -> Iterator[Floats]:
+    """Each but the last has that many samples."""
+    rest: Floats = np.zeros(0, np.float32)
+    for chunk in chunks:
+        joined = np.concatenate((rest, chunk))
+        whole = len(joined) // size * size
+        yield from joined[:whole].reshape(-1, size)
+        rest = joined[whole:]
+    yield rest
+
+
 def at_rate(chunks: Iterable[Chunk], rate: int) -> Iterator[Floats]:
     """The chunks' own rate may change on the way."""
     for source_rate, run in groupby(chunks, lambda chunk: chunk.rate):

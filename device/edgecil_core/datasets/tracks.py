@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -16,12 +18,17 @@ from edgecil_core.errors import EdgecilError
 from edgecil_core.labels import clean_label
 from edgecil_core.types import Seconds
 
+# Before a label, it marks a sound that was wrongly given that label.
+NOT = "not "
 MAX_LINES = 100_000
 MAX_BYTES = 20_000_000
 # A point label stands for this much audio around it.
 POINT_SECONDS: Seconds = 1
 # Parts of a recording that lie within one such stretch stay on one side of a split.
 STRETCH_SECONDS: Seconds = 60
+# A byte order mark and a line's end.
+_EMPTY_BYTES = 5
+_parent = attrgetter("parent")
 _BEGIN, _END, _OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
 _RAVEN_LABELS = ("label", "annotation", "species", "class", "common_name", "call_type", "tags")
 _TRACK_LINE = re.compile(rb'^(\xef\xbb\xbf)?([ "]*[\d.,e+-]+"?\t){2}|begin time \(s\)', re.IGNORECASE | re.MULTILINE)
@@ -74,7 +81,7 @@ class Tracks:
 
     def read(self, track: Path) -> list[Clip]:
         if track not in self._read:
-            self._read[track] = [part_of(x.file, (x.label,), x.start, x.end, x.channel) for x in self.marks_in(track)]
+            self._read[track] = _clips_of(self.marks_in(track))
         return self._read[track]
 
     def marks_in(self, track: Path) -> list[Mark]:
@@ -82,6 +89,24 @@ class Tracks:
 
     def under(self, root: Path) -> list[Clip]:
         return [clip for track in tracks_under(root) for clip in self.read(track)]
+
+    def apart_from(self, recordings: list[Path], place: Path) -> list[Clip]:
+        """What a track marks in those recordings, wherever they are. A folder of tracks may mirror their folders."""
+        clips = []
+        for parent, group in groupby(sorted(tracks_under(place), key=_parent) if place.is_dir() else [place], _parent):
+            tail = parent.relative_to(place).parts if place.is_dir() else ()
+            near = [x for x in recordings if x.parent.parts[len(x.parent.parts) - len(tail) :] == tail]
+            tracks = list(group)
+            folder = _Folder([*sorted(near, key=lambda path: len(path.parts)), *tracks])
+            for track in (x for x in tracks if x == place or folder.namesake_of(x)):
+                clips += _clips_of(_marks_in(track, folder))
+        given = set(map(str, recordings))
+        return [clip for clip in clips if clip.path in given]
+
+    def has_track(self, recording: Path) -> bool:
+        """One that is named after it, even if that is empty."""
+        texts = self._folder(recording.parent).texts_by_recording.get(recording.stem, ())
+        return any(text.stat().st_size <= _EMPTY_BYTES or is_track(text) for text in texts)
 
     def namesake_of(self, track: Path) -> Path | None:
         """The recording that it is named after."""
@@ -106,13 +131,13 @@ class Tracks:
 
     def _folder(self, path: Path) -> "_Folder":
         if path not in self._folders:
-            self._folders[path] = _Folder(path)
+            self._folders[path] = _Folder(sorted(path.iterdir()))
         return self._folders[path]
 
 
 class _Folder:
-    def __init__(self, path: Path) -> None:
-        self._files = sorted(path.iterdir())
+    def __init__(self, files: list[Path]) -> None:
+        self._files = files
         self._recordings = [file for file in self._files if is_audio(file) and not is_hidden(file.name)]
         self._by_name = {name: file for file in reversed(self._recordings) for name in (file.stem, file.name)}
 
@@ -147,6 +172,10 @@ class _Folder:
         raise UnclearTrack(
             f"It is not clear which recording {track} labels.", "Give both the same name, as a.wav and a.txt."
         )
+
+
+def _clips_of(marks: list[Mark]) -> list[Clip]:
+    return [part_of(x.file, (x.label,), x.start, x.end, x.channel) for x in marks]
 
 
 def _marks_in(track: Path, folder: _Folder) -> list[Mark]:

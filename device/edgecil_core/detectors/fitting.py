@@ -19,13 +19,17 @@ class Points(NamedTuple):
     def of(cls, directions: Floats, each: float) -> "Points":
         return cls(directions, np.full(len(directions), each, np.float32))
 
+    @classmethod
+    def joined(cls, groups: list["Points"]) -> "Points":
+        return cls(*(np.concatenate(parts) for parts in zip(*groups, strict=True)))
+
 
 def fit_plane(points: list[Points], bank: Floats, start: Floats | None = None, ridge: float = RIDGE) -> Floats:
     """[size + 1], the last a bias. It aims at +1 or more for the sound, and -1 or less for all else.
 
     Each round takes in only the nearest of the bank's directions. From a `start`, one round is enough.
     """
-    own, weights = (np.concatenate(parts) for parts in zip(*points, strict=True))
+    own, weights = Points.joined(points)
     rows = np.ones((len(own) + _NEAREST, own.shape[1] + 1), np.float32)
     rows[: len(own), :-1] = own
     weights = np.append(weights, np.full(_NEAREST, -1, np.float32))

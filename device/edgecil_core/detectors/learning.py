@@ -158,17 +158,24 @@ def near_views(planes: Planes, data: bytes) -> Iterator[bytes]:
 
 
 def parts_of(directions: Floats, count: int) -> list[Floats]:
-    """k-means, from equal shares along the way to the most unusual one."""
+    return _split(directions, owners_of(directions, count), count)
+
+
+def owners_of(directions: Floats, count: int) -> Integers:
+    """The part that each belongs to. k-means, from equal shares along the way to the most unusual one."""
     centred = directions - directions.mean(0)
     axis = centred[np.vecdot(centred, centred).argmax()]
     for _ in range(4):
         axis = centred @ axis @ centred / len(centred)
     owners = np.argsort(np.argsort(centred @ axis)) * count // len(centred)
-    for _ in range(4):
-        parts = [directions[owners == part] if (owners == part).any() else directions for part in range(count)]
-        means = np.array([part.mean(0) for part in parts])
+    for _ in range(3):
+        means = np.array([part.mean(0) for part in _split(directions, owners, count)])
         owners = (directions @ means.T - np.vecdot(means, means) / 2).argmax(1)
-    return parts
+    return owners
+
+
+def _split(directions: Floats, owners: Integers, count: int) -> list[Floats]:
+    return [directions[owners == part] if (owners == part).any() else directions for part in range(count)]
 
 
 def _some_views(data: bytes) -> Floats:

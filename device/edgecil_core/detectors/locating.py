@@ -32,19 +32,23 @@ class Located(NamedTuple):
     clearance: Decibels | None = None
 
 
-def locate(takes: Sequence[Floats]) -> list[Located]:
-    """Each take is [slices, bands]."""
+def locate(takes: Sequence[Floats], marks: Sequence[slice] = ()) -> list[Located]:
+    """Each take is [slices, bands]. Its sound lies within its mark, if it has one. The rest only shows what goes on."""
     takes = list(map(_padded, takes))
+    insides = [np.zeros(len(take), bool) for take in takes]
+    for inside, mark in zip(insides, marks or [slice(None)] * len(takes), strict=True):
+        inside[mark if len(inside[mark]) else slice(None)] = True
     are_quiet = list(map(_is_quiet, takes))
     if all(are_quiet):
-        return [_cut(take, np.ones(len(take), bool)) for take in takes]
+        return list(map(_cut, takes, insides))
     directions = list(map(_directions_in, takes))
     ends = np.concatenate([end for take in takes for end in (take[:_END_SLICES], take[-_END_SLICES:])])
     ceiling, found = np.quantile(ends, 0.9, 0), []
     for number, take in enumerate(takes):
         others = [*directions[:number], *directions[number + 1 :]][:_MOST_COMPARED]
-        is_likely = _likely(take, directions[number], others, ceiling) | are_quiet[number]
-        found.append(_cut(take, np.pad(is_likely.repeat(TICK_SLICES), (0, len(take) % TICK_SLICES), "edge")))
+        ticks = _likely(take, directions[number], others, ceiling) | are_quiet[number]
+        is_likely = np.pad(ticks.repeat(TICK_SLICES), (0, len(take) % TICK_SLICES), "edge") & insides[number]
+        found.append(_cut(take, is_likely if is_likely.any() else insides[number]))
     return found
 
 

@@ -51,7 +51,7 @@ class Embedder:
         self.graph, self.stride, self.window = graph, graph.stride, graph.window
         self.step_seconds: Seconds = self.stride * settings.frame_seconds
         self._inputs, self._columns = graph.input_size, settings.statistics_columns
-        self._block_steps = max(_BLOCK_FRAMES // self.stride, self.window)
+        self.block_steps = max(_BLOCK_FRAMES // self.stride, self.window)
         self._step_mean = np.full(self.stride, 1 / self.stride, np.float32)
         self._exponent = np.array(LOUDNESS_EXPONENT * front_end.deviation[-1], np.float32)
         self._root_offset = np.array(ROOT_OFFSET, np.float32)
@@ -80,7 +80,7 @@ class Embedder:
 
     def push(self, mel: Floats, hop: int = 1) -> Iterator[Windows]:
         """Mel power, in whole hops of `hop` steps, to the window that ends at each hop, a block at a time."""
-        block = self._block_steps // hop * hop * self.stride
+        block = self.block_steps // hop * hop * self.stride
         for start in range(0, len(mel), block):
             yield self._pool(self._advance(mel[start : start + block]), hop)
 

@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,17 @@ _KEPT_VIEWS = 32
 _VIEW_MS = 500
 
 
+class Clue(NamedTuple):
+    """One label's share of some evidence. Times are in milliseconds."""
+
+    label: str
+    score: float
+    time: int
+    start: int
+    end: int
+    domain: str
+
+
 @dataclass
 class _Sound:
     """All evidence above the closing level, with no gap longer than the cool-down. Times are in milliseconds."""
@@ -37,17 +49,20 @@ class _Sound:
     _weight: float = 0.0
     _views: list[tuple[float, bytes]] = field(default_factory=list)
 
-    def extend(self, evidence: Evidence, score: float, decision: Decision) -> None:
+    def extend(self, clue: Clue) -> None:
+        if self.opened is None and clue.start > self.end:
+            self.start = clue.start
+        self.end, self.score, self.domain = max(self.end, clue.end), max(self.score, clue.score), clue.domain
+
+    def remember(self, clue: Clue, decision: Decision) -> None:
         """The embedding is the mean of its windows, by score. The views are those of its best moments."""
-        if self.opened is None and evidence.start > self.end:
-            self.start = evidence.start
-        self.end, self.score = max(self.end, evidence.end), max(self.score, score)
+        score = clue.score
         if decision.embedding_id != self.embedding_id:
             self.embedding, self._weight = decision.embedding, 0
         self._weight += score
         self.embedding = self.embedding + (decision.embedding - self.embedding) * (score / self._weight)
-        self.domain, self.embedding_id = decision.domain, decision.embedding_id
-        if decision.views is not None and evidence.time - evidence.end <= _VIEW_MS:
+        self.embedding_id = decision.embedding_id
+        if decision.views is not None and clue.time - clue.end <= _VIEW_MS:
             self._views = heapq.nlargest(_KEPT_VIEWS, {*self._views, *((score, pack_views(x)) for x in decision.views)})
 
     def event(self, label: str, ongoing: bool) -> Event:
@@ -65,6 +80,10 @@ class _Sound:
         )
 
 
+def closing_levels(rules: EventRules, labels: list[str]) -> Floats:
+    return CLOSING_SHARE * np.array([max(rules.threshold[label], LOWEST_THRESHOLD) for label in labels])
+
+
 def linger_of(cooldown: Seconds, window: Seconds) -> int:
     """The milliseconds after its end at which nothing more can join a sound."""
     return milliseconds(max(cooldown + _RECOGNITION, window))
@@ -76,42 +95,52 @@ class EventMaker:
     def __init__(self, rules: EventRules, window: Seconds) -> None:
         self._rules, self._window = rules, window
         self._labels: list[str] = []
-        self._closing_levels = np.zeros(0)
+        self._closing_levels: Floats = np.zeros(0)
         self._sounds: dict[str, _Sound] = {}
 
     def push(self, decision: Decision, found: list[Evidence]) -> list[Event]:
         if decision.labels is not self._labels:
             self._labels = decision.labels
             self.follow(self._rules)
-        now, cooldown = milliseconds(decision.time), self._rules.cooldown
-        events = self._close([x for x, s in self._sounds.items() if now > s.end + linger_of(cooldown[x], self._window)])
-        for evidence in found:
-            for column in (evidence.scores >= self._closing_levels).nonzero()[0].tolist():
-                events += self._take_in(self._labels[column], float(evidence.scores[column]), evidence, decision)
+        events = self._close_those_over(milliseconds(decision.time))
+        for time, start, end, scores in found:
+            for column in (scores >= self._closing_levels).nonzero()[0].tolist():
+                clue = Clue(self._labels[column], float(scores[column]), time, start, end, decision.domain)
+                events += self._take_in(clue, decision)
         return events
 
+    def push_clue(self, clue: Clue) -> list[Event]:
+        """In place of decisions, it may be given all clues that reach their closing level. The events are the same."""
+        return self._close_those_over(clue.time) + self._take_in(clue, None)
+
     def follow(self, rules: EventRules) -> None:
-        self._rules = rules
-        thresholds = [max(rules.threshold[label], LOWEST_THRESHOLD) for label in self._labels]
-        self._closing_levels = CLOSING_SHARE * np.array(thresholds)
+        self._rules, self._closing_levels = rules, closing_levels(rules, self._labels)
 
     def finish(self) -> list[Event]:
         return self._close(list(self._sounds))
 
-    def _take_in(self, label: str, score: float, evidence: Evidence, decision: Decision) -> list[Event]:
-        rules, events = self._rules, []
-        if label in self._sounds and evidence.start - self._sounds[label].end > milliseconds(rules.cooldown[label]):
+    def _take_in(self, clue: Clue, decision: Decision | None) -> list[Event]:
+        label, rules, events = clue.label, self._rules, []
+        if label in self._sounds and clue.start - self._sounds[label].end > milliseconds(rules.cooldown[label]):
             events = self._close([label])
-        sound = self._sounds.setdefault(label, _Sound(evidence.start, evidence.end))
-        sound.extend(evidence, score, decision)
-        if sound.opened is None and score >= rules.threshold[label]:
-            sound.opened = evidence.time
+        if not (sound := self._sounds.get(label)):
+            sound = self._sounds[label] = _Sound(clue.start, clue.end)
+        sound.extend(clue)
+        if decision:
+            sound.remember(clue, decision)
+        if sound.opened is None and clue.score >= rules.threshold[label]:
+            sound.opened = clue.time
         if sound.opened is None or sound.alerted:
             return events
-        if max(sound.end - sound.start, evidence.time - sound.opened) >= milliseconds(rules.hold[label]):
-            sound.alerted = evidence.time
+        if max(sound.end - sound.start, clue.time - sound.opened) >= milliseconds(rules.hold[label]):
+            sound.alerted = clue.time
             events.append(sound.event(label, ongoing=True))
         return events
+
+    def _close_those_over(self, now: int) -> list[Event]:
+        cooldown = self._rules.cooldown
+        over = [x for x, sound in self._sounds.items() if now > sound.end + linger_of(cooldown[x], self._window)]
+        return self._close(over) if over else []
 
     def _close(self, labels: list[str]) -> list[Event]:
         sounds = sorted(((label, self._sounds.pop(label)) for label in labels), key=lambda pair: pair[1].start)

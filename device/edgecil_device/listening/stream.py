@@ -75,6 +75,8 @@ class ScoreStream:
 
         self._tracker = DomainTracker()
         self._check_steps = self.hop_steps * max(round(CHECK_SECONDS / self.step_seconds / self.hop_steps), 1)
+        # The audio after which its decisions and its checks fall on the same samples again.
+        self.period_samples = self._check_steps * self._step_samples
         self._piece_frames = round(PIECE_SECONDS / front_end.settings.frame_seconds)
         # Enough to fill a new adapter's contexts and window, and to route by.
         kept_steps = graph.memory + graph.window + self._piece_frames // graph.stride
@@ -82,6 +84,8 @@ class ScoreStream:
         self._recent: deque[Floats] = deque([np.zeros((0, front_end.settings.bands), np.float32)], kept_steps)
         self._domain: Domain | None = None
         self._follow_domain()
+        # Pushes of this size take the least time, since an engine pays for each new size.
+        self.block_samples = self._embedder.block_steps // self.hop_steps * self.hop_steps * self._step_samples
 
     def push(self, samples: NDArray[Any]) -> list[Decision]:
         """The decisions that these samples complete."""

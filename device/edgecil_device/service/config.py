@@ -1,7 +1,6 @@
 """The service's settings, and the TOML file that they come from."""
 
 import difflib
-import ipaddress
 import os
 import re
 import socket
@@ -22,6 +21,7 @@ from edgecil_device.broker import BrokerSettings
 from edgecil_device.sources.opening import kind_of
 from edgecil_device.sources.source import SourceOptions
 from edgecil_device.state.folder import StateFolder
+from edgecil_device.web.loopback import is_loopback
 
 MAX_SOURCES = 64
 _MACHINE_IDS = ("/etc/machine-id", "/proc/device-tree/serial-number")
@@ -124,13 +124,6 @@ class Config(_Section, frozen=True):
     def _mark(self) -> str:
         ids = b"".join(path.read_bytes() for path in map(Path, _MACHINE_IDS) if path.is_file())
         return digest(ids + bytes(StateFolder(self.state).main))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def read_config(path: PathLike | None, default_model: str | None = None, **options: Any) -> Config:

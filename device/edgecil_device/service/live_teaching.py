@@ -11,6 +11,7 @@ from edgecil_core.labels import clean_label
 from edgecil_device.service.source_pipeline import SourcePipeline
 from edgecil_device.teaching import takes
 from edgecil_device.teaching.lessons import teach
+from edgecil_device.teaching.recordings import Material
 from edgecil_device.watcher import Watcher
 
 MOST_TAKES = 20
@@ -52,7 +53,7 @@ class LiveTeaching:
                 recordings = cut(takewhile(lambda _: not self._cancelled, chunks), rate, count, prompt)
             if self._cancelled:
                 raise EdgecilError("Cancelled.")
-            taught = teach(self._watcher, label, recordings, rate, domain_override=domain)
+            taught = teach(self._watcher, label, Material([*recordings], []), rate, domain)
             self.progress = Progress("done", str(taught))
         except EdgecilError as error:
             self.progress = Progress("failed", "Cancelled, so nothing was learned." if self._cancelled else str(error))

@@ -67,12 +67,13 @@ def advice_on(lacking: Sequence[str]) -> str:
 
 
 def judge(change: Teach, active: ActiveModel) -> Taught:
-    """`change` holds the examples of one label, and `active` has learned it."""
+    """`change` holds the examples of one label, and then any that are not it. `active` has learned it."""
     first = change.examples[0]
-    label, takes = first.label, [take for examples in change.examples for take in examples.takes]
+    label, own = first.label, [examples for examples in change.examples if examples.label == first.label]
+    takes = [take for examples in own for take in examples.takes]
     domain = active.domains.with_embedding(first.embedding_id) or active.domains.by_name[BASE]
     active.scorer(domain.info.name, table := active.table(domain.info.name))
-    embeddings = np.concatenate([active.domains.carry(examples, domain)[0] for examples in change.examples])
+    embeddings = np.concatenate([active.domains.carry(examples, domain)[0] for examples in own])
     confusable = [] if first.corrected_label else _confusable_labels(table, label, embeddings)
     stands_out, fits = None, active.detectors.fits
     if label in fits.labels and not first.apart and takes:

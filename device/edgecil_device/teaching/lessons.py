@@ -13,9 +13,11 @@ from edgecil_core.audio.files import describe, long_file
 from edgecil_core.audio.front_end import FrontEnd, first_frames
 from edgecil_core.detectors import spectrum
 from edgecil_core.detectors.locating import locate, loudest_part
+from edgecil_core.detectors.surroundings import with_surroundings
 from edgecil_core.detectors.takes import MOST_TAKES, Take, background_takes, id_of, takes_of
 from edgecil_core.errors import AudioError, EdgecilError
 from edgecil_core.heads.examples import ExampleMaker
+from edgecil_core.labels import require_labels
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.types import Audio, Floats
 from edgecil_device.active_model import ActiveModel
@@ -26,7 +28,8 @@ from edgecil_device.state.history import Examples, Teach
 from edgecil_device.teaching.background import false_alarms_in
 from edgecil_device.teaching.editing import add_lesson
 from edgecil_device.teaching.feedback import FAINT, Taught, judge
-from edgecil_device.teaching.recordings import audio_to_learn
+from edgecil_device.teaching.mistakes import corrections_from
+from edgecil_device.teaching.recordings import Material
 from edgecil_device.watcher import Watcher
 
 # A recording is held whole, and a device has little memory.
@@ -37,18 +40,13 @@ _MOST_KEPT_FRAMES = 10_000
 
 
 def teach(
-    watcher: Watcher,
-    label: str | None,
-    audio: Audio | Iterable[Audio],
-    rate: int | None,
-    *,
-    domain_override: str | None = None,
-    channel: int | None = None,
+    watcher: Watcher, label: str | None, material: Material, rate: int | None, domain_override: str | None = None
 ) -> Taught:
     """With no label, it is background. One bad recording stops it, so that a lesson is never learned in part."""
-    if not (given := audio_to_learn(label, audio, channel)):
+    given, wrong = material
+    if not (given or wrong):
         raise EdgecilError("There is nothing to learn from.", "Give files, or record with --record.")
-    require_few_examples(len(given))
+    require_few_examples(len(given) + len(wrong))
     active, kept = watcher.current(), dict[int, Spectrogram]()
 
     def read(number: int) -> Spectrogram:
@@ -59,6 +57,11 @@ def teach(
 
     first = (read(number).mel for number in range(len(given))[:_RECORDINGS_TO_ROUTE_BY])
     domain = active.domains.by_name[route_clips(active, first, domain_override)[0]]
+    spelled = label and active.meanings_of([label])[label]
+    corrections = corrections_from(wrong, rate, spelled, active.backbone.embedder(domain), domain) if spelled else ()
+    if not given:
+        require_labels([str(spelled)], active.knowledge.labels)
+        return _learn(watcher, Teach(corrections))
 
     def make_job() -> Callable[[int], tuple[int, Floats]]:
         maker = ExampleMaker(active.backbone.in_this_process().embedder(domain))
@@ -71,7 +74,6 @@ def teach(
         embeddings.extend(own)
         by_checksum[checksum] = number
         require_few_examples(len(embeddings))
-    spelled = label and active.meanings_of([label])[label]
     examples = Examples.of(spelled, label is None, domain.info.embedding_id, np.array(embeddings))
     # In an order of the audio's own, since that in which it was given must not matter.
     numbers = [by_checksum[checksum] for checksum in sorted(by_checksum)]
@@ -84,8 +86,15 @@ def teach(
         takes = background_takes(map(slices, numbers))
         lesson = replace(examples, takes=tuple(takes)), *_as_corrections(mistakes, active)
         return _learn(watcher, Teach(lesson))
-    sounds = locate([loudest_part(slices(number)) for number in numbers[:MOST_TAKES]])
-    taught = _learn(watcher, Teach((replace(examples, takes=tuple(takes_of(sounds)), covered=True),)))
+
+    def take_of(number: int) -> tuple[Floats, slice]:
+        heard, mark = with_surroundings(given[number])
+        if heard is given[number]:
+            return loudest_part(slices(number)), slice(None)
+        return spectrum.slices_in(heard, None, active.backbone.front_end.settings.sample_rate), mark
+
+    sounds = locate(*zip(*map(take_of, numbers[:MOST_TAKES]), strict=True))
+    taught = _learn(watcher, Teach((replace(examples, takes=tuple(takes_of(sounds)), covered=True), *corrections)))
     clearances = [sound.clearance for sound in sounds if sound.clearance is not None]
     return replace(taught, faint=bool(clearances) and median(clearances) < FAINT)
 
@@ -110,7 +119,6 @@ def _as_corrections(events: Iterable[Event], active: ActiveModel) -> Iterator[Ex
 
 
 def _learn(watcher: Watcher, change: Teach) -> Taught:
-    """`change` holds the examples of one label."""
     judged: list[Taught] = []
     if is_full := not has_room_for_takes(change, watcher.current()):
         change = replace(change, examples=tuple(replace(x, takes=(), covered=False) for x in change.examples))

@@ -13,7 +13,7 @@ from edgecil_core.errors import EdgecilError
 from edgecil_core.formats import signing
 from edgecil_core.formats.update import Terms, Update, make_update
 from edgecil_core.types import PathLike, Seconds
-from edgecil_device.service.web.guard import OFFER_HEADER, UPDATE_PATH
+from edgecil_device.service.web.paths import OFFER_HEADER, UPDATE_PATH
 from edgecil_device.tls import describe_failure, tls_context
 from edgecil_device.updates.report import Report
 from edgecil_export.fleet.route import Outcome

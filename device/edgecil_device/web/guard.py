@@ -7,13 +7,12 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from edgecil_device.service.config import is_loopback
+from edgecil_device.web.loopback import is_loopback
 
-# The page's own files hold nothing of the user's, and an update proves itself by its signature.
+# The page's own files hold nothing of the user's.
 PAGE_FILES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
-UPDATE_PATH, OFFER_HEADER = "/api/update", "Edgecil-Offer"
 _HEADERS = {
-    "content-security-policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "content-security-policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "cross-origin-resource-policy": "same-origin",
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
@@ -22,8 +21,10 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    """`signed_path` takes requests that prove themselves, and so need no token."""
+
+    def __init__(self, app: ASGIApp, token: str | None = None, signed_path: str | None = None) -> None:
+        self._app, self._token, self._signed_path = app, token, signed_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -48,7 +49,7 @@ class Guard:
             return 403, "Another website may not use this device."
         given = headers.get("authorization", "").encode("latin-1")
         wanted = f"Bearer {self._token}".encode()
-        if self._token and path != UPDATE_PATH and not hmac.compare_digest(given, wanted):
+        if self._token and path != self._signed_path and not hmac.compare_digest(given, wanted):
             return 401, "The token is missing or wrong."
         return None
 

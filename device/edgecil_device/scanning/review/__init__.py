@@ -1,0 +1,1 @@
+"""Saying yes or no to a scan's hits, in the browser."""

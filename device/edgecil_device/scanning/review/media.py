@@ -1,0 +1,47 @@
+"""A hit with a little of what surrounds it, to see and to hear. Neither is ever stored."""
+
+import io
+import wave
+
+import av
+import numpy as np
+
+from edgecil_core.audio.reading import read_chunks
+from edgecil_core.detectors.spectrum import front_end_at
+from edgecil_core.types import Excerpt, Seconds
+from edgecil_device.scanning.archive import AudioFile
+from edgecil_device.scanning.hits import Hit
+from edgecil_device.scanning.index import RATE
+
+_AROUND: Seconds = 1
+_LONGEST: Seconds = 12
+_PLAYED_RATE = 32_000
+# A faint recording is turned up, by at most this factor.
+_PEAK, _MOST_GAIN = 0.7, 30
+_SHOWN_DECIBELS = 55
+_COLOURS = np.array([(0, 0, 4), (80, 18, 123), (183, 55, 121), (252, 137, 97), (252, 253, 191)])
+
+
+def shown_part(file: AudioFile, hit: Hit, channel: int | None) -> Excerpt:
+    start = max(hit.start - _AROUND, 0)
+    return Excerpt(file.path, start, min(hit.end + _AROUND, start + _LONGEST, file.seconds), channel)
+
+
+def as_wav(part: Excerpt) -> bytes:
+    samples = np.concatenate(list(read_chunks(part, _PLAYED_RATE)))
+    samples = samples * (_PEAK / max(float(np.abs(samples).max(initial=0)), _PEAK / _MOST_GAIN))
+    with wave.open(data := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, _PLAYED_RATE, 0, "NONE", ""))
+        file.writeframes((samples * 32_767).astype("<i2").tobytes())
+    return data.getvalue()
+
+
+def as_png(part: Excerpt) -> bytes:
+    """Its mel spectrogram."""
+    decibels = 10 * np.log10(front_end_at(RATE).spectrogram(part).T[::-1] + 1e-12)
+    shades = (decibels - decibels.max()) / _SHOWN_DECIBELS + 1
+    pixels = np.dstack([np.interp(shades, np.linspace(0, 1, len(_COLOURS)), channel) for channel in _COLOURS.T])
+    frame = av.VideoFrame.from_ndarray(pixels.astype(np.uint8), "rgb24")
+    encoder = av.VideoCodecContext.create("png", "w")
+    encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, "rgb24"
+    return b"".join(map(bytes, (*encoder.encode(frame), *encoder.encode(None))))

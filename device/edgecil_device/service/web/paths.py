@@ -1,0 +1,3 @@
+"""What `push` must know of the API."""
+
+UPDATE_PATH, OFFER_HEADER = "/api/update", "Edgecil-Offer"

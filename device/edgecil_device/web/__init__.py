@@ -1,0 +1,1 @@
+"""What the service's page and the review's have in common."""
