@@ -79,14 +79,16 @@ class Facts(NamedTuple):
     tags: dict[str, str]
 
 
-class Faults(NamedTuple):
-    """Of the part that was read. Each text is to follow the file's name."""
+class Reading(NamedTuple):
+    """How reading a part went. Each text is to follow the file's name."""
 
-    of_the_file: list[str]
+    faults: list[str]
     # Where an undamaged file ends before the part does.
     shortfall: str | None
     # If so, a time in the file is no longer what its timestamps say.
     has_jumped: bool
+    # The first and the last byte at which a packet lay.
+    positions: tuple[int, int] | None
 
 
 def warn_of(name: str, faults: list[str]) -> None:
@@ -94,34 +96,26 @@ def warn_of(name: str, faults: list[str]) -> None:
         logger.warning("%s %s.", name, ". It ".join(faults))
 
 
-def decode(
-    audio: PathLike | Excerpt, centred: bool, on_faults: Callable[[Faults], None] | None = None
-) -> Iterator[Chunk]:
-    """`on_faults` is called at the end, in place of any warning."""
+def decode(audio: PathLike | Excerpt, centred: bool) -> Iterator[Chunk]:
     part = audio if isinstance(audio, Excerpt) else Excerpt(str(audio))
     with _opened(part.path) as file:
-        reader = _Reader(file, part)
-        mixer = None
-        is_empty = True
-        for start, piece in reader.pieces():
-            rate = piece.sample_rate
-            require_rate(rate)
-            first = max(round((part.start - start) * rate), 0)
-            last = round(min((part.end - start) * rate, piece.samples))
-            is_empty = is_empty and first >= last
-            if isinstance(piece, _Gap):
-                for done in range(first, last, CHUNK_SAMPLES):
-                    yield Chunk(np.zeros(min(last - done, CHUNK_SAMPLES), np.float32), rate)
-            elif first < last:
-                mixer = mixer or Mixer(file.name, rate, part.channel, centred=centred)
-                yield Chunk(mixer.push(samples_of(piece)[first:last]), rate)
-        if is_empty and reader.failure:
-            raise reader.failure
-        faults = reader.faults()
-        if on_faults:
-            on_faults(faults)
-        elif not is_empty:
-            warn_of(file.name, list(filter(None, (*faults.of_the_file, faults.shortfall))))
+        reader = _Reader(file, part, centred)
+        yield from reader.chunks()
+        if not reader.is_empty:
+            reading = reader.reading()
+            warn_of(file.name, list(filter(None, (*reading.faults, reading.shortfall))))
+
+
+def decode_as_in_whole(part: Excerpt, on_end: Callable[[Reading], None]) -> Iterator[Chunk]:
+    """Its offset is the one that reading the whole file would take away. It warns of nothing."""
+    with _opened(part.path) as file:
+        reader = _Reader(file, part, centred=True)
+        if part.start > _RUN_UP and file.can_seek:
+            opening = _Reader(file, part._replace(start=0), centred=True)
+            next((chunk for chunk in opening.chunks() if opening.mixer), None)
+            reader.mixer = opening.mixer
+        yield from reader.chunks()
+        on_end(reader.reading())
 
 
 def facts_of(path: PathLike) -> Facts:
@@ -137,8 +131,11 @@ def duration(path: PathLike) -> Seconds | None:
 class _Reader:
     """Walks through a part of a file, and keeps its time."""
 
-    def __init__(self, file: _File, part: Excerpt) -> None:
-        self._file, self._part = file, part
+    def __init__(self, file: _File, part: Excerpt, centred: bool) -> None:
+        self._file, self._part, self._centred = file, part, centred
+        self.mixer: Mixer | None = None
+        self.is_empty = True
+        self._positions: tuple[int, int] | None = None
         self._zero = (file.container.start_time or 0) / av.time_base
         self._trusts_timestamps = not file.header.is_chained
         self._time: Seconds = 0
@@ -146,9 +143,26 @@ class _Reader:
         self._gaps: list[tuple[Seconds, Seconds]] = []
         self._jump: Seconds | None = None
         # What kept FFmpeg from reading to the end.
-        self.failure: Exception | None = None
+        self._failure: Exception | None = None
 
-    def pieces(self) -> Iterator[tuple[Seconds, av.AudioFrame | _Gap]]:
+    def chunks(self) -> Iterator[Chunk]:
+        part = self._part
+        for start, piece in self._pieces():
+            rate = piece.sample_rate
+            require_rate(rate)
+            first = max(round((part.start - start) * rate), 0)
+            last = round(min((part.end - start) * rate, piece.samples))
+            self.is_empty = self.is_empty and first >= last
+            if isinstance(piece, _Gap):
+                for done in range(first, last, CHUNK_SAMPLES):
+                    yield Chunk(np.zeros(min(last - done, CHUNK_SAMPLES), np.float32), rate)
+            elif first < last:
+                self.mixer = self.mixer or Mixer(self._file.name, rate, part.channel, centred=self._centred)
+                yield Chunk(self.mixer.push(samples_of(piece)[first:last]), rate)
+        if self.is_empty and self._failure:
+            raise self._failure
+
+    def _pieces(self) -> Iterator[tuple[Seconds, av.AudioFrame | _Gap]]:
         """Each with its start. A codec's frames are joined: converting them singly costs more than decoding them."""
         fifo, start = av.AudioFifo(), 0.0
         for time, piece in self._timed():
@@ -168,14 +182,14 @@ class _Reader:
         if joined := fifo.read():
             yield start, joined
 
-    def faults(self) -> Faults:
+    def reading(self) -> Reading:
         faults, ending = self._damage(), self._bad_ending()
         shortfall = None
         if ending:
             faults.append(ending)
         elif self._part.end - self._time > LEAST_GAP and math.isfinite(self._part.end):
             shortfall = f"ends at {self._time:.1f} s, before the {self._part.end:g} s that were asked for"
-        return Faults(faults, shortfall, self._jump is not None)
+        return Reading(faults, shortfall, self._jump is not None, self._positions)
 
     def _damage(self) -> list[str]:
         faults = []
@@ -197,7 +211,7 @@ class _Reader:
             return f"is cut off: it states {promised:.1f} s and holds {self._time:.1f}"
         if header.is_unfinished:
             return f"is cut off at {self._time:.1f} s"
-        return f"cannot be read past {self._time:.1f} s" if self.failure or header.has_unread_part else None
+        return f"cannot be read past {self._time:.1f} s" if self._failure or header.has_unread_part else None
 
     def _timed(self) -> Iterator[tuple[Seconds, av.AudioFrame | _Gap]]:
         file, start = self._file, self._part.start
@@ -235,9 +249,12 @@ class _Reader:
 
     def _frames(self) -> Iterator[av.AudioFrame | None]:
         try:
-            yield from frames_of(self._file.container, self._file.stream)
+            yield from frames_of(self._file.container, self._file.stream, self._note_position)
         except av.FFmpegError as error:
-            self.failure = error
+            self._failure = error
+
+    def _note_position(self, position: int) -> None:
+        self._positions = self._positions[0] if self._positions else position, position
 
 
 @contextmanager

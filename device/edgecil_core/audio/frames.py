@@ -1,6 +1,6 @@
 """FFmpeg's containers, packets and frames, for a file and for a camera alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -35,9 +35,13 @@ def audio_stream(container: InputContainer, name: str, hint: str) -> av.AudioStr
     return known[0]
 
 
-def frames_of(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame | None]:
+def frames_of(
+    container: InputContainer, stream: av.AudioStream, on_position: Callable[[int], None] | None = None
+) -> Iterator[av.AudioFrame | None]:
     """None stands for a packet that cannot be decoded. PyAV's own loop would end there."""
     for packet in container.demux(stream):
+        if on_position and packet.pos is not None:
+            on_position(packet.pos)
         try:
             yield from stream.codec_context.decode(packet)
         except av.FFmpegError:

@@ -65,7 +65,7 @@ class LabelScan:
             yield from self.hits_in(file, clues, self.rules)
 
     def clues(self) -> Iterator[tuple[AudioFile, Clues]]:
-        for file, parts in through(self.archive, self._job, lambda _, data: bytes(data)):
+        for file, parts in through(self.archive, self._job, bytes):
             yield file, np.frombuffer(b"".join(parts), _CLUE)
 
     def hits_in(self, file: AudioFile, clues: Clues, rules: EventRules) -> list[Hit]:

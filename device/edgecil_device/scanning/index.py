@@ -40,7 +40,7 @@ class Index:
 
     def each_file(self, use: Callable[[Rows], Result]) -> Iterator[tuple[AudioFile, list[Result]]]:
         """With what `use` makes of its rows, a piece at a time."""
-        return through(self._archive, self._job, lambda _, data: use(_unpacked(data)))
+        return through(self._archive, self._job, lambda data: use(_unpacked(data)))
 
     def sample(self, count: int) -> Floats:
         """At most that many directions, from all over the archive."""

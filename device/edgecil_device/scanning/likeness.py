@@ -58,7 +58,7 @@ class Likeness:
         return np.array([fit_plane([part, *against], everyday_bank().directions) for part in parts])
 
     def _points_of(self, directions: Floats, weight: float) -> Points:
-        """Only the likest moments of a right one count, since the others may hold nothing but what went on around it."""
+        """Only the likest moments of a right one count, since the others may hold only what went on around it."""
         count = min(max(round((len(directions) - 1) * (0.5 if weight > 0 else 1)), 1), _MOST_OF_AN_ANSWER)
         return Points.of(directions[np.argsort(margins_of(directions, self._first))[-count:]], weight / count)
 

@@ -1,10 +1,10 @@
 """Work on an archive, a few minutes at a time: on every core, and only where the cache lacks the result."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from itertools import groupby, pairwise
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -34,12 +34,19 @@ class Piece(NamedTuple):
     end: float
 
 
+class _Notes(msgspec.Struct, array_like=True):
+    """See `Reading`."""
+
+    has_jumped: bool
+    # Where the audio that was read ends, or 0 if there was none.
+    reached: Seconds = 0
+    faults: list[str] = []
+    positions: tuple[int, int] | None = None
+
+
 class Outcome(msgspec.Struct, array_like=True):
     data: memoryview
-    # Where the audio that was read ends, or 0 if there was none.
-    reached: Seconds
-    faults: list[str]
-    has_jumped: bool
+    notes: _Notes
 
 
 Worker = Callable[[Piece, Iterator[Floats]], bytes]
@@ -57,8 +64,8 @@ class Job:
     make_worker: Callable[[], Worker]
     most_processes: int | None = None
 
-    def pieces_of(self, file: AudioFile, whole: bool = False) -> list[Piece]:
-        stated = 0 if whole else file.stated_seconds or 0
+    def pieces_of(self, file: AudioFile) -> list[Piece]:
+        stated = file.stated_seconds or 0
         length = self._in_periods(min(max(stated / _PIECES_A_FILE, SHORTEST_PIECE), _LONGEST_PIECE))
         starts = range(0, max(round(stated * self.rate / length), 1) * length, length)
         ends, run_up = (*starts[1:], math.inf), self._in_periods(self.run_up)
@@ -69,35 +76,49 @@ class Job:
 
 
 def through(
-    archive: Archive, job: Job, use: Callable[[Piece, memoryview], Result]
+    archive: Archive, job: Job, use: Callable[[memoryview], Result]
 ) -> Iterator[tuple[AudioFile, list[Result]]]:
-    """Each file with what `use` makes of its pieces. One that cannot be read is noted among the archive's problems."""
+    """Each file with what `use` makes of its pieces. One that cannot be read goes to the archive's problems instead."""
 
-    def used(pieces: list[Piece]) -> Iterator[_Used]:
+    def used(pieces: list[Piece]) -> Iterator[_Used[Result]]:
         for piece, outcome in outcomes(archive, job, pieces):
             if isinstance(outcome, AudioError):
-                archive.problems.setdefault(piece.file.path, str(outcome))
-                piece.file.seconds = 0
+                yield _Used(piece, outcome)
             else:
-                yield _Used(piece.file, use(piece, outcome.data), outcome.reached, outcome.faults, outcome.has_jumped)
+                yield _Used(piece, outcome.notes, [use(outcome.data)])
 
     every = [piece for file in archive.files for piece in job.pieces_of(file)]
-    for file, group in groupby(used(every), lambda x: x.file):
+    for file, group in groupby(used(every), lambda part: part.piece.file):
         parts = list(group)
-        # Past a jump in its timestamps, a seek lands at another time than reading would.
-        if len(parts) > 1 and any(part.has_jumped for part in parts):
-            parts = list(used(job.pieces_of(file, whole=True)))
-        file.seconds = max((part.reached for part in parts), default=0)
-        _report_faults(archive, file, [fault for part in parts for fault in part.faults])
-        yield file, [part.result for part in parts]
+        if not all(_follow_on(*pair, job.rate) for pair in pairwise(parts)):
+            file.stated_seconds = None
+            parts = list(used(job.pieces_of(file)))
+        notes = [part.notes for part in parts if isinstance(part.notes, _Notes)]
+        file.seconds = max((own.reached for own in notes), default=0)
+        if notes:
+            _report_faults(archive, file, [fault for own in notes for fault in own.faults])
+            yield file, [result for part in parts for result in part.results]
+        else:
+            archive.problems[file.path] = str(parts[0].notes)
 
 
-class _Used(NamedTuple):
-    file: AudioFile
-    result: Any
-    reached: Seconds
-    faults: list[str]
-    has_jumped: bool
+@dataclass
+class _Used(Generic[Result]):
+    piece: Piece
+    notes: _Notes | AudioError
+    results: Sequence[Result] = ()
+
+
+def _follow_on(first: _Used[Any], second: _Used[Any], rate: int) -> bool:
+    """Whether a seek has landed where reading on would. In recordings that were joined, a timestamp comes twice."""
+    before, after = first.notes, second.notes
+    if isinstance(before, AudioError) or isinstance(after, AudioError) or before.has_jumped or after.has_jumped:
+        return False
+    if not after.reached:
+        return before.reached * rate <= first.piece.end
+    if before.positions and after.positions:
+        return before.positions[0] <= after.positions[0] <= before.positions[1]
+    return bool(before.reached)
 
 
 def outcomes(archive: Archive, job: Job, pieces: list[Piece]) -> Iterable[tuple[Piece, Outcome | AudioError]]:
@@ -130,15 +151,15 @@ def outcomes(archive: Archive, job: Job, pieces: list[Piece]) -> Iterable[tuple[
 
 
 def _work_on(piece: Piece, rate: int, channel: int | None, worker: Worker) -> bytes | AudioError:
-    from edgecil_core.audio.decoding import Faults, decode  # Late: a second search needs no decoder.
+    from edgecil_core.audio.decoding import Reading, decode_as_in_whole  # Late: a second search needs no decoder.
 
     part = Excerpt(piece.file.path, piece.heard_from / rate, piece.end / rate + _RUN_OUT, channel)
-    faults: list[Faults] = []
+    readings: list[Reading] = []
     samples = 0
 
     def chunks() -> Iterator[Floats]:
         nonlocal samples
-        for chunk in at_rate(decode(part, True, faults.append), rate):
+        for chunk in at_rate(decode_as_in_whole(part, readings.append), rate):
             samples += len(chunk)
             yield chunk
 
@@ -148,11 +169,12 @@ def _work_on(piece: Piece, rate: int, channel: int | None, worker: Worker) -> by
         return error
     if not (samples or piece.start):
         return AudioError(f"There are no samples in {part.path}.", "Record or copy it again.")
+    faults, _, has_jumped, positions = readings[0]
     # A file may state a greater length than it has.
     if not samples:
-        return msgspec.msgpack.encode(Outcome(memoryview(b""), 0, [], faults[0].has_jumped))
-    reached = (piece.heard_from + samples) / rate
-    return msgspec.msgpack.encode(Outcome(memoryview(data), reached, faults[0].of_the_file, faults[0].has_jumped))
+        return msgspec.msgpack.encode(Outcome(memoryview(b""), _Notes(has_jumped)))
+    notes = _Notes(has_jumped, (piece.heard_from + samples) / rate, faults, positions)
+    return msgspec.msgpack.encode(Outcome(memoryview(data), notes))
 
 
 def _report_faults(archive: Archive, file: AudioFile, faults: list[str]) -> None:
