@@ -1,5 +1,6 @@
 import fcntl
 import os
+import shutil
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -7,6 +8,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ[
 import hypothesis
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 import edgecil
 from edgecil.demos import sounds
@@ -24,6 +26,7 @@ def private_data_folder(tmp_path, monkeypatch):
     """No test may touch what its user has taught."""
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "home" / "data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home" / "cache"))
     monkeypatch.delenv("EDGECIL_MODEL", raising=False)
 
 
@@ -164,6 +167,15 @@ def play(server):
 def broker():
     with Mosquitto() as made:
         yield made.start()
+
+
+@pytest.fixture
+def browser():
+    need(chromium := shutil.which("chromium"), "Chromium is not installed")
+    expect.set_options(30_000)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as made:
+        yield made
 
 
 @pytest.fixture

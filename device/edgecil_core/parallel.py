@@ -61,7 +61,8 @@ def map_on_cores(
 
 def _start(make_job: Callable[[], Callable[[Any], Any]], parent: int) -> None:
     global _job
-    signal.signal(signal.SIGINT, lambda *_: os._exit(1))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(1))
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     threadpool_limits(1)
     _job = make_job()

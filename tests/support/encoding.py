@@ -7,13 +7,14 @@ import numpy as np
 import soxr
 
 
-def encode(path, samples, codec, rate, with_video=False, **options):
+def encode(path, samples, codec, rate, with_video=False, tags=(), **options):
     """`samples` are at 16 kHz, mono or [samples, channels]."""
     samples = np.atleast_2d(soxr.resample(samples, 16_000, rate).T)
     layout = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}[len(samples)]
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", layout)
     frame.sample_rate, frame.pts = rate, 0
     with av.open(path, "w", options={"strict": "experimental", **options}) as container:
+        container.metadata.update(tags)
         video = container.add_stream("mpeg4", 1) if with_video else None
         stream = container.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
         if video:

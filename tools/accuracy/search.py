@@ -59,11 +59,11 @@ class Scenes:
         return edgecil.scan(self.files, like=example, label=label, top=top, cache=self.folder / "cache")
 
     def reviewed(self, scan: Scan, label: str) -> Review:
-        """Its user answers the first on the page each time, and makes no mistake."""
+        """Its user answers what the page asks, and makes no mistake."""
         review = Review(scan, self.new() / "answers.txt", {"state": self.new()})
         for _ in range(ANSWERS):
-            answers, (hits, near_misses) = review.ranked(label)
-            for hit in [*hits, *near_misses][:1]:
+            answers, ranking = review.ranked(label)
+            for hit in review.to_ask(label, answers, ranking)[:1]:
                 review.answer(hit, self.are_right([*(x.hit for x in answers), hit], label)[-1])
         return review
 
@@ -74,15 +74,21 @@ def _summary(title: str, values: dict[str, float]) -> str:
 
 def _ranked(scenes: Scenes, examples: dict[str, str]) -> Iterator[str]:
     before, unranked, after = (dict[str, float]() for _ in range(3))
+    outcomes: dict[str, list[bool]] = {"at first": [], "after the answers": []}
     for label, example in examples.items():
         scan = scenes.search(example, label, len(scenes.own(label)) + ANSWERS)
         before[label] = scenes.precision(scan.hits, label)
         first = zip(scan.hits[:ANSWERS], scenes.are_right(scan.hits, label), strict=False)
         unranked[label] = scenes.precision([*(hit for hit, is_right in first if is_right), *scan.hits[ANSWERS:]], label)
         after[label] = scenes.precision(accepted(*scenes.reviewed(scan, label).ranked(label)), label)
+        scan = scenes.search(example, label)
+        outcomes["at first"] += scenes.are_right(scan.hits, label)
+        outcomes["after the answers"] += scenes.are_right(accepted(*scenes.reviewed(scan, label).ranked(label)), label)
     yield _summary("right", before)
     yield _summary(f"with the wrong ones of the first {ANSWERS} only struck out", unranked)
     yield _summary(f"after {ANSWERS} answers", after)
+    for when, own in outcomes.items():
+        yield f"with no --top, {when}: {sum(own) / len(scenes.marks):.1%} found, and {np.mean(own):.1%} right"
 
 
 def _stretch(mark: Mark) -> str:
@@ -96,8 +102,6 @@ def takes(scenes: Callable[[str], Scenes]) -> Iterator[str]:
         examples = {x: taught.folder / "lessons" / x / f"{take}.wav" for x in taught.labels}
         tops = {x: taught.search(path, x, len(taught.own(x))).hits for x, path in examples.items()}
         yield _summary(f"take {take}", {x: taught.precision(hits, x) for x, hits in tops.items()})
-        outcomes = [y for x, path in examples.items() for y in taught.are_right(taught.search(path, x).hits, x)]
-        yield f"  with no --top: {sum(outcomes) / len(taught.marks):.1%} found, and {np.mean(outcomes):.1%} right"
     yield from _ranked(taught, {x: str(taught.folder / "lessons" / x / "0.wav") for x in taught.labels})
 
 
@@ -114,18 +118,7 @@ def kinds(scenes: Callable[[str], Scenes]) -> Iterator[str]:
     yield from _ranked(known, {x: _stretch(next(y for y in quiet if y.label == x)) for x in known.labels})
 
 
-def labels(scenes: Callable[[str], Scenes]) -> Iterator[str]:
-    """The starter's events, in order of their scores."""
-    known = scenes("known")
-    scan = edgecil.scan(known.files, state=known.new(), only=known.labels, cache=known.folder / "cache")
-    reviews = {x: known.reviewed(scan, x) for x in known.labels}
-    rankings = {x: review.finder.ranked(x, ()) for x, review in reviews.items()}
-    yield _summary("right", {x: known.precision([*y.hits, *y.near_misses], x) for x, y in rankings.items()})
-    after = {x: [*accepted(*y.ranked(x)), *y.ranked(x)[1].near_misses] for x, y in reviews.items()}
-    yield _summary(f"after {ANSWERS} answers", {x: known.precision(hits, x) for x, hits in after.items()})
-
-
-MEASURES = [takes, stretches, kinds, labels]
+MEASURES = [takes, stretches, kinds]
 
 
 def main(shared: Path, work: Path, half: str, wanted: Sequence[str]) -> None:

@@ -40,6 +40,7 @@ from edgecil_core.types import Floats
 from edgecil_export.export import build_bundle
 from tools.accuracy import scenes
 from tools.benchmarks import peers
+from tools.benchmarks.scanning import ScanBenchmarks
 from tools.benchmarks.service import ServiceBenchmarks
 from tools.benchmarks.taught import TaughtBenchmarks
 from tools.benchmarks.timing import EDGECIL, Decide, peak_megabytes, race, report, seconds
@@ -251,6 +252,7 @@ if __name__ == "__main__":
         groups = (
             first,
             VerbBenchmarks(Path(scratch), DATA, models),
+            ScanBenchmarks(Path(scratch), DATA),
             ServiceBenchmarks(Path(scratch)),
             TaughtBenchmarks(Path(scratch), DATA, models),
         )

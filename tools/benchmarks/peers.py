@@ -1,9 +1,12 @@
 """What people would use instead of edgecil. Each peer takes a whole window of samples, and gives its scores."""
 
 import importlib.util
+import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +123,17 @@ def classify_files(kind: str, place: str, paths: list[str]) -> list[int]:
         (stock_yamnet(Path(place)), 15_600, 7_680) if kind == "yamnet" else (with_mfcc(Path(place)), 48_000, 24_000)
     )
     return [int(np.mean([peer(window) for window in windows_of(path, length, hop)], 0).argmax()) for path in paths]
+
+
+def scan_files(data: str, paths: list[str], processes: int) -> list[list[tuple[int, int]]]:
+    """The stock file every 0.48 s, as Google's own code does: each window and class over a threshold."""
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(partial(_scan_file, data), paths))
+
+
+def _scan_file(data: str, path: str) -> list[tuple[int, int]]:
+    peer, windows = stock_yamnet(Path(data)), windows_of(path, 15_600, 7_680)
+    return [(number, int(x)) for number, window in enumerate(windows) for x in np.flatnonzero(peer(window) > 0.4)]
 
 
 def teach_files(data: str, paths: list[str]) -> None:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from edgecil_device.diagnostics.bench import cpu_microseconds
 
 Decide = Callable[[Floats], object]
 EDGECIL = "runpy.run_module('edgecil')"
+PEER = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import peers; "
 
 
 def report(name: str, value: float, unit: str, at_least: float | None = None, at_most: float | None = None) -> None:

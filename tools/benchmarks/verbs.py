@@ -26,9 +26,8 @@ from edgecil_device.teaching.taught_file import write_taught
 from edgecil_export.export import build_bundle
 from tools.accuracy import scenes
 from tools.benchmarks import peers
-from tools.benchmarks.timing import EDGECIL, peak_megabytes, report, seconds
+from tools.benchmarks.timing import EDGECIL, PEER, peak_megabytes, report, seconds
 
-_PEER = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import peers; "
 _ENGINE_FFT_AND_DECODING = re.compile(r"Invoke|run_with_iobinding|_raw_fft|av\.|_joined|resample_chunk|soxr/__init__")
 
 
@@ -48,7 +47,7 @@ class VerbBenchmarks:
         for title, files in inputs.items():
             rivals = {}
             for kind, place in (("yamnet", self._data), ("tc-resnet8", self._folder / "tc-resnet8.onnx")):
-                command = [f"{_PEER}peers.classify_files(*sys.argv[1:3], sys.argv[3:])", kind, str(place), *files]
+                command = [f"{PEER}peers.classify_files(*sys.argv[1:3], sys.argv[3:])", kind, str(place), *files]
                 rivals[kind] = self._time(
                     f"{title}: peer of {kind}", command, partial(peers.classify_files, kind, str(place), files)
                 )
@@ -79,7 +78,7 @@ class VerbBenchmarks:
         """`teach` beside the stock YAMNet file and scikit-learn, and then the verbs that change little."""
         for count in (5, 100):
             files = self._street[:count]
-            command = [f"{_PEER}peers.teach_files(sys.argv[1], sys.argv[2:])", str(self._data), *files]
+            command = [f"{PEER}peers.teach_files(sys.argv[1], sys.argv[2:])", str(self._data), *files]
             rival = self._time(
                 f"teach {count} clips: peer", command, partial(peers.teach_files, str(self._data), files)
             )

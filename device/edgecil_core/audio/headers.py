@@ -38,6 +38,8 @@ class Header(NamedTuple):
 
 
 def read_header(path: Path, name: str) -> Header:
+    if path.is_dir():
+        raise AudioError(f"Cannot read {name}: it is a folder.", "`edgecil scan` finds the events in a folder.")
     # A pipe's first bytes can be read only once.
     if path.is_fifo():
         return Header()

@@ -1,10 +1,12 @@
 """The recordings to scan, each with its length, its start time, and a key that changes whenever it does."""
 
+import functools
 import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
@@ -21,8 +23,8 @@ from edgecil_core.types import PathLike, Seconds
 from edgecil_device.scanning import clock
 from edgecil_device.scanning.cache import Cache
 
-# Of all that is cached. A change to what is worked out, or to how, needs a new one.
-_VERSION = 1
+# Another release may work things out otherwise.
+_VERSION = version("edgecil")
 _SAMPLED_BYTES = 2_048
 
 
@@ -84,10 +86,12 @@ class Archive:
             self.files.append(AudioFile(path, keys[path], facts.seconds or 0, stated, clock.in_zone(began, zone)))
 
     def _keys_of(self, paths: Paths) -> dict[str, str]:
-        keys, seen = {}, set()
+        keys, seen, real_folder_of = {}, set(), functools.cache(os.path.realpath)
         for path in self._files_in(listed(paths)):
             try:
-                if (real := os.path.realpath(path)) not in seen:
+                folder, name = os.path.split(path)
+                real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder_of(folder), name)
+                if real not in seen:
                     seen.add(real)
                     keys[path] = _key_of(path, real)
             except (OSError, ValueError) as error:
@@ -122,14 +126,14 @@ def key_of(*parts: object) -> str:
 
 def _key_of(path: str, real: str) -> str:
     """Two recorders on one schedule give files of the same name, size and date. So some of the content counts too."""
-    if not stat.S_ISREG((status := Path(real).stat()).st_mode):
+    if not stat.S_ISREG((status := os.stat(real)).st_mode):
         raise ValueError("it is not a plain file")
     samples = []
-    with Path(real).open("rb", 0) as file:
+    with open(real, "rb", 0) as file:
         for position in (0, status.st_size // 2, max(status.st_size - _SAMPLED_BYTES, 0)):
             file.seek(position)
             samples.append(file.read(_SAMPLED_BYTES))
-    names = os.fsencode(real), os.fsencode(Path(path).name)
+    names = os.fsencode(real), os.fsencode(os.path.basename(path))
     return key_of(names, status.st_size, status.st_mtime_ns, status.st_ctime_ns, samples)
 
 

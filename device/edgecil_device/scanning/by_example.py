@@ -32,7 +32,7 @@ class ExampleSearch:
         rules: EventRules,
         top: int | None,
     ) -> None:
-        self.archive, self.examples, self.labels = archive, examples, [label]
+        self.archive, self.rules, self.examples, self.labels = archive, rules, examples, [label]
         self.name = f"{likeness.seed:08x}"
         self._likeness, self._index, self._top = likeness, Index(archive), top
         self._threshold, self._pause = rules.threshold[label], round(rules.cooldown[label] / ROW_SECONDS)

@@ -7,7 +7,6 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,7 +110,7 @@ def _identity_of(active: ActiveModel) -> object:
     domains = [(domain.info, digest(domain.pack())) for domain in active.domains.by_name.values()]
     tagger = stored.tagger and (stored.tags, digest(pack(stored.tagger.arrays)))
     choices = active.backbone.engine_name, active.wanted_domain(), active.labels, active.choice.label_filter is None
-    return version("edgecil"), front_end.settings, domains, tagger, active.token, choices
+    return front_end.settings, domains, tagger, active.token, choices
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Cache:
 
     def __init__(self, folder: PathLike | None = None, gigabytes: float = defaults.CACHE_GIGABYTES) -> None:
         require_range("cache's size", gigabytes, 0, 1e6)
-        self.folder = os.fspath(platformdirs.user_cache_path("edgecil") / "scans" if folder is None else folder)
+        self.folder = os.path.abspath(platformdirs.user_cache_path("edgecil") / "scans" if folder is None else folder)
         self._most_bytes = gigabytes * 1e9
         self._in_use: set[str] = set()
         self._is_closed = not gigabytes
@@ -58,7 +58,8 @@ class Cache:
     def get(self, key: str) -> memoryview | None:
         """None for one that is missing or damaged."""
         try:
-            data = memoryview(self._path_of(key).read_bytes())
+            with open(self._path_of(key), "rb", 0) as file:
+                data = memoryview(file.read())
         except OSError:
             return None
         body = data[_CHECKSUM_BYTES:]
@@ -122,8 +123,8 @@ class Cache:
             "The cache in %s takes no more, so the rest will be read again next time. %s", self.folder, cause
         )
 
-    def _path_of(self, key: str) -> Path:
-        return Path(self.folder, f"{key}.scan")
+    def _path_of(self, key: str) -> str:
+        return f"{self.folder}{os.sep}{key}.scan"
 
 
 def scan_cache(cache: PathLike | None = None, *, clear: bool = False) -> CacheUse:

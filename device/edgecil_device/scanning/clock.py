@@ -60,7 +60,7 @@ def about_times(starts: Iterable[datetime | None]) -> str:
     sentences = [f"Times are in {' and '.join(zones)}."] if zones else []
     if zoneless:
         sentences.append(
-            f"The time zone is not known for {_some(zoneless, len(starts))}: the time there is that of the recorder's "
+            f"The time zone is not known for {_some(zoneless, len(starts))}, so those times are by the recorder's "
             "clock. --timezone names its zone."
         )
     if unknown := starts.count(None):
@@ -69,4 +69,6 @@ def about_times(starts: Iterable[datetime | None]) -> str:
 
 
 def _some(count: int, total: int) -> str:
-    return "the recording" if total == 1 else f"{count:,} of {total:,} recordings"
+    if count == total:
+        return "the recording" if total == 1 else "these recordings"
+    return f"{count:,} of {total:,} recordings"

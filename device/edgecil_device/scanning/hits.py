@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from edgecil_core.types import Audio, Seconds
+from edgecil_device.listening.rules import EventRules
 from edgecil_device.scanning.archive import Archive, AudioFile
 
 # A ranking has at most this many.
@@ -45,6 +46,7 @@ class Ranking(NamedTuple):
 
 class Finder(Protocol):
     archive: Archive
+    rules: EventRules
     examples: Sequence[Audio]
     # Those that there is something to review for.
     labels: list[str]

@@ -21,7 +21,7 @@ class LabelRanking:
     def __init__(self, scan: LabelScan) -> None:
         self.archive, self.name = scan.archive, "labels"
         self.examples: Sequence[Audio] = ()
-        self._rules, self._index = scan.rules, Index(scan.archive)
+        self.rules, self._index = scan.rules, Index(scan.archive)
         self._candidates: dict[str, list[Hit]] = {}
         self._gists: dict[Hit, Floats] = {}
         lowered = {label: NEAR_SHARE * value for label, value in scan.rules.threshold.values.items()}
@@ -44,7 +44,7 @@ class LabelRanking:
             answered.setdefault(answer.hit.file, []).append(answer.hit)
         left = [x for x in self._candidates.get(label, ()) if not any(map(x.overlaps, answered.get(x.file, ())))]
         ranked = sorted(self._rescored(left, answers) if left and answers else left, key=lambda hit: -hit.score)
-        hits = [hit for hit in ranked if hit.score >= self._rules.threshold[label]]
+        hits = [hit for hit in ranked if hit.score >= self.rules.threshold[label]]
         return Ranking(hits, ranked[len(hits) :][:NEAR_MISSES])
 
     def _rescored(self, hits: list[Hit], answers: Sequence[Answer]) -> list[Hit]:

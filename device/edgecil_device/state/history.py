@@ -51,7 +51,10 @@ class Teach(msgspec.Struct, frozen=True, tag="teach", omit_defaults=True):
     is_correction: bool = False
 
     def __str__(self) -> str:
-        return "teaching " + ", ".join(dict.fromkeys(_name_of(examples.label) for examples in self.examples))
+        # What a sound is not belongs to its lesson.
+        taught = {examples.label for examples in self.examples} - {None}
+        labels = (x.label for x in self.examples if x.corrected_label not in taught)
+        return "teaching " + ", ".join(dict.fromkeys(map(_name_of, labels)))
 
 
 class Forget(msgspec.Struct, frozen=True, tag="forget", omit_defaults=True):

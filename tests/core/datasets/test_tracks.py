@@ -7,7 +7,7 @@ from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.datasets.finding import find_clips
 from edgecil_core.types import Excerpt
-from support import cli, clip, rng
+from support import beeps, cli, clip, in_room, labels, rng, write_scene
 from support.encoding import encode
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\tAnnotation\r\n"
@@ -153,3 +153,38 @@ def test_background_is_what_a_track_leaves_unlabelled(model, tmp_path):
     (tmp_path / "n.txt").write_text("8\t10\tsiren\n")
     model.teach_background(path)
     assert [event.label for event in model.listen(path)] == ["siren"]
+
+
+def test_teach_takes_a_stretch_and_hears_nothing_beside_it(model, tmp_path):
+    chime, buzzer = sounds.synthesize("chime", rng(), 1), 3 * sounds.synthesize("buzzer", rng(), 1)
+    path = sounds.write_wav(tmp_path / "a@b.wav", in_room(np.concatenate((buzzer, chime / 2, buzzer))))
+    assert model.teach("chime", f"{path}@3-0:04").examples == 1
+    assert [labels(model, clip(name), ["chime"]) for name in ("chime", "buzzer")] == [["chime"], []]
+
+
+def test_teach_takes_tracks_that_lie_elsewhere_and_rows_that_say_what_it_is_not(model, bundle, state, tmp_path):
+    tones = [in_room(beeps(hertz, 0.2, 0.2, 2), seed=seed) for seed, hertz in enumerate((1_000, 1_000, 1_045))]
+    for place, samples in {
+        "a/1.wav": np.concatenate(tones),
+        "b/1.wav": clip("knock"),
+        "b/2.wav": clip("siren"),
+    }.items():
+        sounds.write_wav(tmp_path / "card" / place, samples)
+    (track := tmp_path / "labels/a/1.txt").parent.mkdir(parents=True)
+    track.write_text("2\t4\ttimer\n8\t10\ttimer\n")
+    assert model.teach("timer", tmp_path / "card/a/1.wav", track=track).examples == 2
+    assert [labels(model, tone, ["timer"]) for tone in tones[1:]] == [["timer"]] * 2
+    model.undo()
+    track.write_text(track.read_text() + "14\t16\tNot timer\n")
+    cli("teach", "timer", tmp_path / "card", "--track", tmp_path / "labels", "-m", bundle, "--state", state)
+    assert [labels(model, tone, ["timer"]) for tone in tones[1:]] == [["timer"], []]
+    assert model.undo() == "teaching 'timer'" and not model.taught
+
+
+def test_a_recording_with_an_empty_track_is_not_learned_as_the_sound(model, tmp_path):
+    write_scene(tmp_path / "card" / "a.wav", ["chime"])
+    (empty := sounds.write_wav(tmp_path / "card" / "b.wav", clip("siren"))).with_suffix(".txt").touch()
+    assert model.teach("chime", tmp_path / "card").examples == 1
+    with pytest.raises(EdgecilError, match="mark nothing"):
+        model.teach("chime", empty)
+    assert model.teach_background(empty).examples > 0

@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import edgecil
 from edgecil import EdgecilError
@@ -16,18 +16,10 @@ from edgecil_device.service.config import read_config
 from support import cli, clip, clips, need, rng
 from support.parts import Served, room, wait_until
 
-QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
 
 @pytest.fixture
-def page():
-    need(chromium := shutil.which("chromium"), "Chromium is not installed")
-    expect.set_options(30_000)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER) as browser,
-    ):
-        yield browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
+def page(browser):
+    return browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
 
 
 @pytest.mark.slow

@@ -94,6 +94,7 @@ class _Api:
             "label": label,
             "labels": labels,
             "hits": list(map(self._described, ranking.hits[:_LISTED_HITS])),
+            "to_ask": list(map(self._described, self._review.to_ask(label, answers, ranking)[:_LISTED_HITS])),
             "hit_count": len(ranking.hits),
             "near_misses": list(map(self._described, ranking.near_misses)),
             "answers": [self._described(x.hit) | {"is_right": x.is_right} for x in reversed(answers)],

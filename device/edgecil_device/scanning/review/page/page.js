@@ -95,7 +95,10 @@ function choose(hit, shouldPlay) {
   if (hit && shouldPlay) play();
 }
 
-const next = () => waiting([...ranking.hits, ...ranking.near_misses]).find((hit) => !isAmong(hit, skipped)) ?? null;
+function next() {
+  const queue = [...($("doubtful").checked ? ranking.to_ask : []), ...ranking.hits, ...ranking.near_misses];
+  return waiting(queue).find((hit) => !isAmong(hit, skipped)) ?? null;
+}
 
 async function play() {
   const hit = current;
@@ -200,7 +203,7 @@ $("finish").onclick = async () => {
 const KEYS = { y: "yes", n: "no", " ": "play", s: "skip", u: "undo" };
 document.onkeydown = (event) => {
   const id = KEYS[event.key.toLowerCase()];
-  const isTaken = event.target.matches("#name, select") || (id === "play" && event.target.matches("#autoplay"));
+  const isTaken = event.target.matches("#name, select") || (id === "play" && event.target.matches("input"));
   if (!id || !ranking || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   // A key that is held down would answer sounds that nobody has heard.
