@@ -69,7 +69,7 @@ def other_beeps(rng: Rng) -> Floats:
 
 def siren(rng: Rng) -> Floats:
     """A wail, a yelp or two tones."""
-    kind = rng.choice(["wail", "yelp", "two tones"], p=[0.55, 0.3, 0.15])
+    kind = str(rng.choice(["wail", "yelp", "two tones"], p=[0.55, 0.3, 0.15]))
     period = between(rng, *{"wail": (2.5, 9), "yelp": (0.18, 0.5), "two tones": (0.8, 1.6)}[kind])
     cycle, rise = (_TIME / period + rng.random()) % 1, rng.uniform(0.3, 0.7)
     height = np.where(cycle < rise, 1 - (1 - cycle / rise) ** 2, ((1 - cycle) / (1 - rise)) ** 1.5)

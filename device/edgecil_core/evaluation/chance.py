@@ -20,8 +20,8 @@ def count_interval(count: int) -> tuple[float, float]:
     def chances(mean: float) -> Floats:
         return np.exp(counts * math.log(mean) - mean - log_factorials)
 
-    high = _where_it_falls_to(_TAIL, lambda mean: chances(mean).sum(), count)
-    low = _where_it_falls_to(1 - _TAIL, lambda mean: chances(mean)[:-1].sum(), count) if count else 0
+    high = _where_it_falls_to(_TAIL, lambda mean: float(chances(mean).sum()), count)
+    low = _where_it_falls_to(1 - _TAIL, lambda mean: float(chances(mean)[:-1].sum()), count) if count else 0
     return low, high
 
 

@@ -211,7 +211,7 @@ def _backings(detectors: StepDetectors | None, labels: Collection[str]) -> dict[
     alone = {row for row, x in detectors.particular.items() if x.is_alone}
     for row, label in enumerate(detectors.labels):
         own.setdefault(label, []).append(np.inf if row in alone else detectors.backings[row])
-    return {x: float(sigmoid(np.min(own[x]))) for x in own.keys() & labels if np.isfinite(own[x]).all()}
+    return {x: float(sigmoid(np.array(own[x])).min()) for x in own.keys() & labels if np.isfinite(own[x]).all()}
 
 
 def _highest(scores: Floats, windows: Windows) -> Floats:

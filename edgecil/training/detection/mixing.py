@@ -64,7 +64,7 @@ class Mixer:
         hertz = self._front_end.band_hz
         gains = np.ones(len(hertz))
         if top_hz is None and rng.random() < NARROW_CHANCE:
-            top_hz = rng.choice(NARROW_HZ)
+            top_hz = float(rng.choice(NARROW_HZ))
         if top_hz is not None:
             gains /= 1 + (hertz / top_hz) ** rng.uniform(40, 120)
         if rng.random() < NARROW_CHANCE:

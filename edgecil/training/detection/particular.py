@@ -113,7 +113,7 @@ def _are_loud(slices: Floats) -> Truth:
 
 
 def _lasts(clips: dict[Clip, Floats]) -> bool:
-    return median(_are_loud(x).sum() for x in clips.values()) * spectrum.SLICE_SECONDS >= LASTING_SECONDS
+    return median(int(_are_loud(x).sum()) for x in clips.values()) * spectrum.SLICE_SECONDS >= LASTING_SECONDS
 
 
 def _pieces(clips: dict[Clip, Floats]) -> Iterator[tuple[Clip, Floats]]:
