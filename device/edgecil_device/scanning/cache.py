@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+import time
 import uuid
 import zlib
 from collections.abc import Iterable
@@ -20,6 +21,7 @@ from edgecil_core.types import PathLike
 # The folder may be one with other files in it.
 _OWN_NAME = re.compile(r"[0-9a-f]{32}\.(scan|partial)")
 _CHECKSUM_BYTES, _DISK_BLOCK = 4, 4_096
+_RECENT_SECONDS = 3_600
 
 logger = logging.getLogger("edgecil")
 
@@ -47,11 +49,13 @@ class Cache:
 
     def claim(self, keys: Iterable[str]) -> set[str]:
         """Marks them as in use, and returns those that it has."""
-        present = set()
+        present, recently = set(), time.time() - _RECENT_SECONDS
         for key in keys:
             self._in_use.add(f"{key}.scan")
             with suppress(OSError):
-                os.utime(self._path_of(key))
+                # Writing a time for each of thousands of files would be a good part of a search.
+                if os.stat(path := self._path_of(key)).st_mtime < recently:
+                    os.utime(path)
                 present.add(key)
         return present
 

@@ -11,6 +11,7 @@ from edgecil_core.types import Audio, Floats
 from edgecil_device.scanning.by_label import NEAR_SHARE, LabelScan
 from edgecil_device.scanning.hits import NEAR_MISSES, Answer, Hit, Ranking
 from edgecil_device.scanning.index import Index
+from edgecil_device.scanning.rows import RowMaker
 
 # Answers move the log odds of the sounds that are most like them by up to about this.
 _GAIN, _RIDGE = 2.5, 1.0
@@ -21,7 +22,7 @@ class LabelRanking:
     def __init__(self, scan: LabelScan) -> None:
         self.archive, self.name = scan.archive, "labels"
         self.examples: Sequence[Audio] = ()
-        self.rules, self._index = scan.rules, Index(scan.archive)
+        self.rules, self._index = scan.rules, Index(scan.archive, RowMaker())
         self._candidates: dict[str, list[Hit]] = {}
         self._gists: dict[Hit, Floats] = {}
         lowered = {label: NEAR_SHARE * value for label, value in scan.rules.threshold.values.items()}
@@ -60,6 +61,6 @@ class LabelRanking:
         new = [hit for hit in hits if hit not in self._gists]
         for start in range(0, len(new), _AT_ONCE):
             some = new[start : start + _AT_ONCE]
-            for hit, directions in zip(some, self._index.directions_at(some), strict=True):
+            for hit, directions in zip(some, self._index.rows_at(some), strict=True):
                 self._gists[hit] = (total := directions.sum(0)) / (np.linalg.norm(total) + 1e-9)
         return np.array([self._gists[hit] for hit in hits])

@@ -21,7 +21,8 @@ class Peak(NamedTuple):
 
 def peaks_in(margins: Floats, longest_pause: int) -> Iterator[Peak]:
     """No peak holds or crosses a NaN, and `margins` is used up. Pauses up to that many rows are bridged."""
-    for top in np.argsort(-margins, kind="stable"):
+    # NumPy's quickest sort takes no NaN.
+    for top in np.argsort(np.nan_to_num(-margins, nan=np.inf)):
         if not np.isnan(margin := float(margins[top])):
             bar = min(margin, ALERT_MARGIN) - _DEPTH
             first = top - _reach(margins[top::-1], bar, longest_pause)

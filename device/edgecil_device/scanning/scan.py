@@ -16,6 +16,8 @@ from edgecil_core.datasets.stretches import with_stretch
 from edgecil_core.datasets.tracks import NOT
 from edgecil_core.detectors.takes import MOST_TAKES
 from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.formats.bundle import Bundle
+from edgecil_core.formats.starter import open_model
 from edgecil_core.labels import MAX_LABEL_LENGTH, clean_label
 from edgecil_core.types import Audio, Excerpt, Seconds
 from edgecil_device.listening.rules import EventRules, PerClass
@@ -24,6 +26,7 @@ from edgecil_device.scanning.by_example import ExampleSearch
 from edgecil_device.scanning.clock import about_times
 from edgecil_device.scanning.hits import Finder, Hit
 from edgecil_device.scanning.likeness import Likeness
+from edgecil_device.scanning.rows import RowMaker
 from edgecil_device.scanning.summary import Summary, summarize
 
 _MODEL_OPTIONS = ("model", "state", "domain", "engine", "threads", "only")
@@ -81,7 +84,7 @@ def scan(
     elif model.get("only") or hold != defaults.HOLD or hop != defaults.HOP:
         raise EdgecilError("--only, --hold and --hop are not for use with --like.", "Leave them out.")
     else:
-        hits, archive, make_finder = _by_example(paths, like, top, label, rules, options)
+        hits, archive, make_finder = _by_example(paths, like, top, label, rules, _row_maker(model), options)
     found = []
     for hit in hits:
         found.append(hit)
@@ -94,7 +97,7 @@ _Found = tuple[Iterable[Hit], Archive, Callable[[], Finder]]
 
 
 def _by_label(paths: Paths, rules: EventRules, hop: Seconds, model: dict[str, Any], options: dict[str, Any]) -> _Found:
-    # Late: a search by example needs no model.
+    # Late: a search by example needs no state.
     from edgecil_device.evaluating.candidates import Candidate, open_candidates
     from edgecil_device.scanning.by_label import LabelScan
     from edgecil_device.scanning.label_ranking import LabelRanking
@@ -110,6 +113,7 @@ def _by_example(
     top: int | None,
     label: str | None,
     rules: EventRules,
+    maker: RowMaker,
     options: dict[str, Any],
 ) -> _Found:
     require_range("number of matches", 1 if top is None else top, 1, 1_000_000)
@@ -119,8 +123,8 @@ def _by_example(
     examples = [on_channel(x, options.get("channel")) if isinstance(x, Excerpt) else x for x in given]
     label = clean_label(_name_of(examples[0]) if label is None else label)
     rules.require_known([label])
-    likeness = Likeness(examples)
-    search = ExampleSearch(archive := Archive(paths, **options), examples, likeness, label, rules, top)
+    likeness = Likeness(examples, maker)
+    search = ExampleSearch(archive := Archive(paths, **options), likeness, label, rules, top)
     hits, near_misses = search.ranked(label, ())
     if near_misses and not hits:
         logging.getLogger("edgecil").warning(
@@ -128,6 +132,12 @@ def _by_example(
             near_misses[0].score,
         )
     return hits, archive, lambda: search
+
+
+def _row_maker(model: dict[str, Any]) -> RowMaker:
+    """Whoever names another model may do so because the starter's licence does not suit them."""
+    chosen = open_model(model.get("model"))
+    return RowMaker(chosen if isinstance(chosen, Bundle) and chosen.shipped else None, model.get("engine"))
 
 
 def _name_of(example: Audio) -> str:

@@ -53,8 +53,8 @@ def test_a_second_search_reads_no_recording_and_the_cache_holds_no_audio(night, 
     first = edgecil.scan(night, like=clip("chime"), cache=cache).hits
     assert starts(first) == [2, 2, 2, 20, 20, 20]
     kept = [path for path in cache.iterdir() if path.stem != "mine"]
-    # Nothing finer than 576 numbers for each 0.32 s.
-    assert 0 < sum(path.stat().st_size for path in kept) < 90 / 0.32 * 600
+    # Nothing finer than 704 numbers for each 0.32 s.
+    assert 0 < sum(path.stat().st_size for path in kept) < 90 / 0.32 * 730
 
     with monkeypatch.context() as patch:
         patch.setattr(decoding, "_opened", None)
@@ -72,11 +72,11 @@ def test_the_cache_keeps_to_its_cap_and_the_results_stay_the_same(night, tmp_pat
 
     expected = search(night, cache_size=0)
     assert not (tmp_path / "cache").exists() and not caplog.text
-    assert search(night, cache_size=0.000_14) == expected and caplog.text.count("It is full") == 1
+    assert search(night, cache_size=0.000_16) == expected and caplog.text.count("It is full") == 1
     held = set((tmp_path / "cache").iterdir())
-    assert search(night, cache_size=0.000_14) == expected and set((tmp_path / "cache").iterdir()) == held
-    search(sounds.write_wav(tmp_path / "new.wav", sounds.scene(["chime"] * 5, rng())), cache_size=0.000_14)
-    assert caplog.text.count("It is full") == 2 and 100_000 < edgecil.scan_cache(tmp_path / "cache").bytes <= 140_000
+    assert search(night, cache_size=0.000_16) == expected and set((tmp_path / "cache").iterdir()) == held
+    search(sounds.write_wav(tmp_path / "new.wav", sounds.scene(["chime"] * 5, rng())), cache_size=0.000_16)
+    assert caplog.text.count("It is full") == 2 and 100_000 < edgecil.scan_cache(tmp_path / "cache").bytes <= 160_000
     assert edgecil.scan(night, like=clip("chime"), cache=night / "0.wav" / "cache").hits == expected
 
 
@@ -127,3 +127,18 @@ def test_a_no_to_one_event_sinks_those_like_it_and_teaching_it_stops_them(tmp_pa
     assert min(losses[3], losses[5]) > 2 * max(losses[0], losses[2], losses[4], 0)
     review.teach("smoke_alarm", "smoke_alarm")
     assert starts(edgecil.scan(path, state=state, only="smoke_alarm").hits) == starts(scan.hits[::2])
+
+
+def test_one_bark_finds_other_dogs_which_views_alone_do_not(shared, bundle, tmp_path):
+    def clips_of(prefix):
+        return sorted(next((shared / "esc10").glob(f"{prefix}*")).glob("1-*"))
+
+    example, *dogs = clips_of("001")
+    others = [path for prefix in ("002", "004", "005", "006", "009", "010") for path in clips_of(prefix)[:4]]
+
+    def dogs_found(**options):
+        hits = edgecil.scan([*others, *dogs], like=example, top=50, **options).hits
+        best_files = list(dict.fromkeys(hit.file for hit in hits))[: len(dogs)]
+        return len(set(best_files) & set(map(str, dogs)))
+
+    assert dogs_found(model=bundle) < dogs_found() >= len(dogs) - 1

@@ -11,7 +11,7 @@ from edgecil_core.detectors.spectrum import front_end_at
 from edgecil_core.types import Excerpt, Seconds
 from edgecil_device.scanning.archive import AudioFile
 from edgecil_device.scanning.hits import Hit
-from edgecil_device.scanning.index import RATE
+from edgecil_device.scanning.rows import RATE
 
 _AROUND: Seconds = 1
 _LONGEST: Seconds = 12
