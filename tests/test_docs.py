@@ -26,6 +26,7 @@ IN_ORDER = [
     "training",
     "listening",
     "sources",
+    "scanning",
     "teaching",
     "domains",
     "evaluating",
@@ -66,6 +67,8 @@ def folder(tmp_path, yamnet, monkeypatch):
         sounds.write_wav(tmp_path / name, clip("alarm", seed))
     sounds.write_wav(tmp_path / "fridge.wav", clip("buzzer"))
     sounds.write_wav(tmp_path / "night.wav", sounds.scene(["chime"], rng()))
+    sounds.write_wav(tmp_path / "bark.wav", clip("knock"))
+    sounds.write_wav(tmp_path / "card" / "20270101_220000.WAV", sounds.scene(["siren", "knock"], rng()))
     write_scene(tmp_path / "site" / "day.wav", ["siren", "knock"])
     encode(tmp_path / "bark.m4a", clip("knock"), "aac", 44_100)
     shutil.copytree(yamnet, tmp_path / "runs" / "yamnet")
@@ -114,6 +117,9 @@ def test_the_examples_run(folder, server, broker):
             if words[0] == "serve" or (words[0] == "listen" and "-i" not in words):
                 with Running(*words, *["--port", 0] * (words[0] == "serve")) as running:
                     running.wait_for("Listening to")
+            elif "--review" in words:
+                with Running(*words, "--port", 0) as running:
+                    running.wait_for("The page is at")
             elif "--record" in words and "--background" not in words:
                 with Running(*words, "--json") as teach:
                     for take in range(int(words[-1])):

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecil_core.errors import AudioError
 from edgecil_core.types import Floats
 from edgecil_device.scanning.archive import Archive, AudioFile, key_of
 from edgecil_device.scanning.hits import Hit
-from edgecil_device.scanning.pieces import Job, Piece, outcomes, through
+from edgecil_device.scanning.pieces import Job, Piece, through, use_pieces
 from edgecil_device.scanning.rows import MEMORY, RATE, ROW_SAMPLES, ROW_SECONDS, RowMaker
 
 Result = TypeVar("Result")
@@ -65,9 +64,8 @@ class Index:
         return list(map(np.concatenate, found))
 
     def _rows_of(self, pieces: list[Piece]) -> Iterator[tuple[Piece, Rows]]:
-        for piece, outcome in outcomes(self._archive, self._job, pieces):
-            if not isinstance(outcome, AudioError):
-                yield piece, self._unpacked(outcome.data)
+        for used in use_pieces(self._archive, self._job, pieces, self._unpacked):
+            yield from ((used.piece, rows) for rows in used.results)
 
     def _packed_rows(self, piece: Piece, chunks: Iterator[Floats]) -> bytes:
         blocks = (np.rint(rows * STEPS).clip(-127, 127).astype(np.int8) for rows in self._maker.rows_in(chunks))

@@ -12,7 +12,7 @@ from edgecil_core.audio.samples import at_rate
 from edgecil_core.errors import AudioError
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.progress import track_seconds
-from edgecil_core.types import Excerpt, Floats, Seconds
+from edgecil_core.types import Buffer, Excerpt, Floats, Seconds
 from edgecil_device.scanning.archive import Archive, AudioFile, key_of
 
 Result = TypeVar("Result")
@@ -23,6 +23,8 @@ _PIECES_A_FILE = 24
 # Read past a piece's end, for the resampler and the last frames.
 _RUN_OUT: Seconds = 1
 _MOST_FAULTS = 3
+# From so many on, even reading them from the cache is worth more processes.
+_MANY_PIECES = 300
 
 
 class Piece(NamedTuple):
@@ -44,9 +46,17 @@ class _Notes(msgspec.Struct, array_like=True):
     positions: tuple[int, int] | None = None
 
 
-class Outcome(msgspec.Struct, array_like=True):
+class _Outcome(msgspec.Struct, array_like=True):
     data: memoryview
     notes: _Notes
+
+
+@dataclass
+class Used(Generic[Result]):
+    piece: Piece
+    notes: _Notes | AudioError
+    # What was made of it: one result, or after an error none.
+    results: Sequence[Result] = ()
 
 
 Worker = Callable[[Piece, Iterator[Floats]], bytes]
@@ -80,19 +90,12 @@ def through(
 ) -> Iterator[tuple[AudioFile, list[Result]]]:
     """Each file with what `use` makes of its pieces. One that cannot be read goes to the archive's problems instead."""
 
-    def used(pieces: list[Piece]) -> Iterator[_Used[Result]]:
-        for piece, outcome in outcomes(archive, job, pieces):
-            if isinstance(outcome, AudioError):
-                yield _Used(piece, outcome)
-            else:
-                yield _Used(piece, outcome.notes, [use(outcome.data)])
-
     every = [piece for file in archive.files for piece in job.pieces_of(file)]
-    for file, group in groupby(used(every), lambda part: part.piece.file):
+    for file, group in groupby(use_pieces(archive, job, every, use), lambda part: part.piece.file):
         parts = list(group)
         if not all(_follow_on(*pair, job.rate) for pair in pairwise(parts)):
             file.stated_seconds = None
-            parts = list(used(job.pieces_of(file)))
+            parts = list(use_pieces(archive, job, job.pieces_of(file), use))
         notes = [part.notes for part in parts if isinstance(part.notes, _Notes)]
         file.seconds = max((own.reached for own in notes), default=0)
         if notes:
@@ -102,14 +105,7 @@ def through(
             archive.problems[file.path] = str(parts[0].notes)
 
 
-@dataclass
-class _Used(Generic[Result]):
-    piece: Piece
-    notes: _Notes | AudioError
-    results: Sequence[Result] = ()
-
-
-def _follow_on(first: _Used[Any], second: _Used[Any], rate: int) -> bool:
+def _follow_on(first: Used[Any], second: Used[Any], rate: int) -> bool:
     """Whether a seek has landed where reading on would. In recordings that were joined, a timestamp comes twice."""
     before, after = first.notes, second.notes
     if isinstance(before, AudioError) or isinstance(after, AudioError) or before.has_jumped or after.has_jumped:
@@ -121,7 +117,9 @@ def _follow_on(first: _Used[Any], second: _Used[Any], rate: int) -> bool:
     return bool(before.reached)
 
 
-def outcomes(archive: Archive, job: Job, pieces: list[Piece]) -> Iterable[tuple[Piece, Outcome | AudioError]]:
+def use_pieces(
+    archive: Archive, job: Job, pieces: list[Piece], use: Callable[[memoryview], Result]
+) -> Iterable[Used[Result]]:
     """In order."""
     cache, channel = archive.cache, archive.channel
     keys = [key_of(job.key, piece.file.key, channel, piece[1:]) for piece in pieces]
@@ -132,22 +130,32 @@ def outcomes(archive: Archive, job: Job, pieces: list[Piece]) -> Iterable[tuple[
         worker = job.make_worker()
         return lambda piece: _work_on(piece, job.rate, channel, worker)
 
-    def results() -> Iterator[tuple[Piece, Outcome | AudioError]]:
+    def opened(packed: Buffer) -> tuple[_Notes, list[Result]]:
+        outcome = msgspec.msgpack.decode(packed, type=_Outcome)
+        return outcome.notes, [use(outcome.data)]
+
+    def recall(key: str) -> tuple[_Notes, list[Result]] | None:
+        return opened(packed) if key in cached and (packed := cache.get(key)) else None
+
+    def results() -> Iterator[Used[Result]]:
+        # Only one of the two has the cores.
         made = map_on_cores(make_reader, missing, job.most_processes, fewest=2, most_in_a_batch=1)
-        for piece, key in zip(pieces, keys, strict=True):
-            packed: bytes | memoryview | AudioError | None = cache.get(key) if key in cached else None
-            if packed is None:
-                packed = make_reader()(piece) if key in cached else next(made)
-                if isinstance(packed, bytes):
-                    cache.put(key, packed)
-            yield piece, packed if isinstance(packed, AudioError) else msgspec.msgpack.decode(packed, type=Outcome)
+        recalled = map(recall, keys) if missing else map_on_cores(lambda: recall, keys, fewest=_MANY_PIECES)
+        for known, piece, key in zip(recalled, pieces, keys, strict=True):
+            if known:
+                yield Used(piece, *known)
+            elif isinstance(packed := make_reader()(piece) if key in cached else next(made), AudioError):
+                yield Used(piece, packed)
+            else:
+                cache.put(key, packed)
+                yield Used(piece, *opened(packed))
 
     def seconds_of(piece: Piece) -> Seconds:
         return max(min(piece.end / job.rate, piece.file.seconds) - piece.start / job.rate, 0)
 
     if not (archive.progress and missing):
         return results()
-    return track_seconds(results(), "scanning", lambda x: seconds_of(x[0]), sum(map(seconds_of, pieces)))
+    return track_seconds(results(), "scanning", lambda x: seconds_of(x.piece), sum(map(seconds_of, pieces)))
 
 
 def _work_on(piece: Piece, rate: int, channel: int | None, worker: Worker) -> bytes | AudioError:
@@ -172,9 +180,9 @@ def _work_on(piece: Piece, rate: int, channel: int | None, worker: Worker) -> by
     faults, _, has_jumped, positions = readings[0]
     # A file may state a greater length than it has.
     if not samples:
-        return msgspec.msgpack.encode(Outcome(memoryview(b""), _Notes(has_jumped)))
+        return msgspec.msgpack.encode(_Outcome(memoryview(b""), _Notes(has_jumped)))
     notes = _Notes(has_jumped, (piece.heard_from + samples) / rate, faults, positions)
-    return msgspec.msgpack.encode(Outcome(memoryview(data), notes))
+    return msgspec.msgpack.encode(_Outcome(memoryview(data), notes))
 
 
 def _report_faults(archive: Archive, file: AudioFile, faults: list[str]) -> None:

@@ -58,6 +58,7 @@ def test_a_second_search_reads_no_recording_and_the_cache_holds_no_audio(night, 
 
     with monkeypatch.context() as patch:
         patch.setattr(decoding, "_opened", None)
+        patch.setattr(pieces, "_MANY_PIECES", 2)
         assert starts(edgecil.scan(night, like=clip("siren"), top=3, cache=cache).hits) == [8, 8, 8]
     for number, path in enumerate(kept):
         path.write_bytes(b"" if number % 2 else path.read_bytes()[:-1] + b"?")

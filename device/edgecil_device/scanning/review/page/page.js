@@ -117,19 +117,20 @@ async function play() {
   }
 }
 
-// One request at a time. A ranking that an answer has overtaken is asked for again.
+// One request at a time. A ranking that an answer has overtaken is shown, and asked for again.
 async function refresh() {
   if (isRanking) return;
   isRanking = true;
   document.body.ariaBusy = "true";
   try {
-    let asked, latest;
+    let asked;
     do {
       asked = changes;
       await saving;
-      latest = await (await call("GET", `ranking?${new URLSearchParams({ label: $("label").value })}`)).json();
+      const latest = await (await call("GET", `ranking?${new URLSearchParams({ label: $("label").value })}`)).json();
+      if (asked === changes) takeUp(latest);
+      else if (latest.label === ranking.label) takeUp({ ...latest, answers: ranking.answers });
     } while (asked !== changes);
-    takeUp(latest);
   } catch (error) {
     complain(error);
   }
