@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import torch
 
+from edgecil.importing.old_checkpoints import read_old_checkpoint
 from edgecil.importing.published import Published, published_front_end
 from edgecil_core.errors import EdgecilError
 from edgecil_core.network.architectures import LOG_MEL, panns_graph
@@ -69,8 +70,10 @@ def _tensors(path: Path) -> Arrays:
     allowed: list[Any] = [*constructors, *((x, f"numpy.core.multiarray.{x.__name__}") for x in constructors)]
     allowed += [np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bhilqBHILQefdSU")]
     try:
+        with path.open("rb") as file:
+            is_zip = file.read(2) == b"PK"
         with torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
-            checkpoint = torch.load(path, "cpu", weights_only=True)
+            checkpoint = torch.load(path, "cpu", weights_only=True) if is_zip else read_old_checkpoint(path)
     except OSError as error:
         raise EdgecilError(f"Cannot read {path}: {error.strerror}.", _HINT) from error
     except pickle.UnpicklingError as error:

@@ -9,6 +9,7 @@ import edgecil
 from edgecil import EdgecilError
 from edgecil.demos import sounds
 from edgecil.importing import imports
+from edgecil.importing.old_checkpoints import read_old_checkpoint
 from support import clip, clips, rng
 from tools.benchmarks import peers
 
@@ -81,8 +82,19 @@ class Trap:
         (lambda folder: [1, 2], "not PANNs"),
     ],
 )
-def test_another_file_is_refused_and_no_code_in_it_runs(tmp_path, content, cause):
-    torch.save(content(tmp_path), tmp_path / "other.pth")
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_another_file_is_refused_and_no_code_in_it_runs(tmp_path, content, cause, is_zip):
+    torch.save(content(tmp_path), tmp_path / "other.pth", _use_new_zipfile_serialization=is_zip)
     with pytest.raises(EdgecilError, match=cause):
         edgecil.import_model("panns", tmp_path / "other.pth", tmp_path / "run")
     assert [path.name for path in tmp_path.iterdir()] == ["other.pth"]
+
+
+def test_an_old_checkpoint_gives_its_tensors_unless_it_is_cut_off(tmp_path):
+    whole = torch.arange(24.0).reshape(4, 6)
+    tensors = {"whole": whole, "view": whole.T[1:], "half": whole.half(), "count": torch.tensor(7)}
+    torch.save({"model": tensors}, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_old_checkpoint(path), {"model": tensors})
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(EdgecilError, match="not a whole PyTorch checkpoint"):
+        edgecil.import_model("panns", path, tmp_path / "run")
