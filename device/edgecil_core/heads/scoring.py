@@ -33,6 +33,8 @@ class Scores(NamedTuple):
     by_window: Floats | None
     # By the detectors and the tags, of the window's last moments.
     by_step: Floats | None
+    # The share of each score that the corrections have left. None where there are none.
+    kept: Floats | None = None
 
 
 class _Sources:
@@ -142,7 +144,9 @@ class Scorer:
             by_window = self._correct(self._by_heard_window.pick(self._winners(columns)), columns)
         if steps:
             by_step = self._correct(self._by_step.pick(np.hstack(steps) if steps[1:] else steps[0]), columns)
-        return Scores(by_window, by_step)
+        if by_step is None or not len(self._corrected):
+            return Scores(by_window, by_step)
+        return Scores(by_window, by_step, self._correct(np.ones_like(by_step), columns))
 
     def clip_scores(self, embedder: Embedder, mel_chunks: Iterable[Floats]) -> Floats:
         """By the prototypes and the tags. A detector can only take its label away."""

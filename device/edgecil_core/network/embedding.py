@@ -57,11 +57,10 @@ class Embedder:
         self._root_offset = np.array(ROOT_OFFSET, np.float32)
         self._weights = cache(partial(_window_weights, self.window))
         self._taps, self._pooled, self.learned_size = graph.output_channels, graph.pooled_size, graph.learned_size
-        if graph.pooling == "all":
-            self._advance, self._pool = self._advance_all, self._pool_all
+        self._pools_all = graph.pooling == "all"
+        if self._pools_all:
             self._lay_out()
         else:
-            self._advance, self._pool = self._advance_taps, self._pool_taps
             self._row_size = 1 + self._taps
             self.size = self.learned_size
 
@@ -110,6 +109,13 @@ class Embedder:
     def patch_taps(self, mel: Floats, frames: int, hop: int) -> Floats:
         """For patches of any size, which stand apart from the stream."""
         return run_patches(self._backbone, self.front_end.bands_and_level(mel)[0], frames, hop)
+
+    # Bound methods as attributes would make a cycle, and keep an engine's memory until the collector comes.
+    def _advance(self, mel: Floats) -> Floats:
+        return self._advance_all(mel) if self._pools_all else self._advance_taps(mel)
+
+    def _pool(self, rows: Floats, hop: int) -> Windows:
+        return self._pool_all(rows, hop) if self._pools_all else self._pool_taps(rows, hop)
 
     def _padded(self, mel_chunks: Iterable[Floats]) -> Iterator[Floats]:
         """The end goes with the chunk before it, since an engine pays for each new size."""

@@ -17,6 +17,7 @@ from edgecil_core.types import Floats, Seconds
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.listening.backing import Backing
 from edgecil_device.listening.detecting import DetectorStream
+from edgecil_device.listening.muting import Muting
 from edgecil_device.routing import CHECK_SECONDS, DomainTracker
 from edgecil_device.watcher import Frozen, Watcher
 
@@ -71,6 +72,7 @@ class ScoreStream:
         self._mixer = Mixer("the stream", self.sample_rate, live=True)
         self._detecting = DetectorStream(front_end, self.hop_steps * self._step_samples)
         self._backing: Backing | None = None
+        self._muting: Muting | None = None
         self._steps = 0
 
         self._tracker = DomainTracker()
@@ -120,11 +122,16 @@ class ScoreStream:
         scorer = self.active.scorer(info.name)
         hop, detectors = self.hop_steps, self.active.detector_scorer(info.name)
         detections = iter(self._detecting.push(mel, len(mel) // (hop * self._stride), detectors, scorer.needs_views))
-        levels = iter(self._embedder.front_end.levels(mel, self._stride).reshape(-1, hop))
-        decisions = []
+        all_levels = self._embedder.front_end.levels(mel, self._stride).reshape(-1, hop)
+        decisions: list[Decision] = []
         for windows in self._embedder.push(mel, hop):
             detected = list(islice(detections, len(windows.embeddings)))
-            by_window, by_step = scorer.scores(windows, [x.views for x in detected])
+            levels = all_levels[len(decisions) :][: len(detected)]
+            by_window, by_step, kept = scorer.scores(windows, [x.views for x in detected])
+            if kept is not None and by_step is not None:
+                if not self._muting or self._muting.scorer is not scorer:
+                    self._muting = Muting(scorer, self.window_steps // hop + 1)
+                self._muting.mute(by_step, kept, levels)
             if scorer.backings is not None and by_window is not None and by_step is not None:
                 if not self._backing or self._backing.scorer is not scorer:
                     self._backing = Backing(scorer, self.window_steps // hop)
@@ -139,7 +146,7 @@ class ScoreStream:
                     info.name,
                     info.embedding_id,
                     embedding,
-                    next(levels),
+                    levels[i],
                     None if by_window is None else by_window[i],
                     None if by_step is None else by_step[i],
                     *detected[i],

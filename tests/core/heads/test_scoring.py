@@ -48,7 +48,7 @@ def detectors_of(stages, **labels):
 
 
 def scores(scorer, embedding, taps=(0, 0, 0)):
-    kinds = scorer.scores(Windows(embedding[None], np.ones(1), np.float32([taps, taps]), 1))
+    kinds = scorer.scores(Windows(embedding[None], np.ones(1), np.float32([taps, taps]), 1))[:2]
     highest = np.max([kind[0] for kind in kinds if kind is not None], 0)
     return dict(zip(scorer.labels, highest.tolist(), strict=True))
 
