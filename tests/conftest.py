@@ -21,6 +21,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The docs' examples take minutes. If they began last, they would leave the other cores idle."""
+    items.sort(key=lambda item: item.name != "test_the_examples_run")
+
+
 @pytest.fixture(autouse=True)
 def private_data_folder(tmp_path, monkeypatch):
     """No test may touch what its user has taught."""
