@@ -1,6 +1,5 @@
 """Passes a stage's clips through the trained backbone, and enters them in the prototype table."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from edgecil_core.heads.prototypes import ClassExamples, PrototypeTable, seed_ta
 from edgecil_core.network.embedding import Embedder
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.progress import track
+from edgecil_core.sampling import evenly
 from edgecil_core.types import Arrays, Floats
 
 MOST_BACKGROUND_PROTOTYPES = 64
@@ -60,7 +60,7 @@ class EmbeddedClips:
         frames = 2 * self.embedder.window * self.embedder.stride
         pieces = [x.mel[start : start + frames] for x in self._background for start in range(0, len(x.mel), frames)]
         pieces = [mel for mel in pieces if len(mel) >= frames / 4 and mel.any()]
-        chosen = pieces[:: math.ceil(len(pieces) / MOST_BACKGROUND_PROTOTYPES) or 1]
+        chosen = evenly(pieces, MOST_BACKGROUND_PROTOTYPES)
         examples = (self._maker.examples(Spectrogram(mel, self.embedder.front_end))[:1] for mel in chosen)
         return table.taught([ClassExamples(None, example) for example in examples])
 

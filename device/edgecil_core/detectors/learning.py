@@ -19,6 +19,7 @@ from edgecil_core.detectors.features import SIZE, unpack_views
 from edgecil_core.detectors.fitting import Points, fit_plane
 from edgecil_core.detectors.planes import ALERT_MARGIN, PLANES, Planes
 from edgecil_core.detectors.takes import Take
+from edgecil_core.sampling import evenly
 from edgecil_core.types import Floats, Integers
 
 
@@ -154,7 +155,7 @@ def near_views(planes: Planes, data: bytes) -> Iterator[bytes]:
     rows = np.frombuffer(data, np.uint8).reshape(-1, SIZE)
     blocks = np.array_split(rows, len(rows) // _SCREENED_AT_ONCE + 1)
     is_near = np.concatenate([planes.margins(unpack_views(block.data)) > NEAR_MARGIN for block in blocks])
-    return (rows[_some_of(np.flatnonzero(column))].tobytes() for column in is_near.T)
+    return (rows[evenly(np.flatnonzero(column), _MOST_VIEWS)].tobytes() for column in is_near.T)
 
 
 def parts_of(directions: Floats, count: int) -> list[Floats]:
@@ -179,12 +180,7 @@ def _split(directions: Floats, owners: Integers, count: int) -> list[Floats]:
 
 
 def _some_views(data: bytes) -> Floats:
-    return unpack_views(_some_of(np.frombuffer(data, np.uint8).reshape(-1, SIZE)).tobytes())
-
-
-def _some_of(rows: Integers) -> Integers:
-    """Evenly chosen ones, where there are very many."""
-    return rows[:: max(math.ceil(len(rows) / _MOST_VIEWS), 1)]
+    return unpack_views(evenly(np.frombuffer(data, np.uint8).reshape(-1, SIZE), _MOST_VIEWS).tobytes())
 
 
 def directions_of(data: bytes) -> Floats:

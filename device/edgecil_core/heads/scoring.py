@@ -140,13 +140,12 @@ class Scorer:
             steadied = tags[1:] + _EARLIER_PATCH_SHARE * (tags[:-1] - tags[1:])
             steps.append(self._tags_left(_highest(steadied, windows), columns))
         by_window = by_step = None
+        kept = self._kept_by_corrections(columns)
         if columns is not None and self.window_labels:
-            by_window = self._correct(self._by_heard_window.pick(self._winners(columns)), columns)
+            by_window = _times(self._by_heard_window.pick(self._winners(columns)), kept)
         if steps:
-            by_step = self._correct(self._by_step.pick(np.hstack(steps) if steps[1:] else steps[0]), columns)
-        if by_step is None or not len(self._corrected):
-            return Scores(by_window, by_step)
-        return Scores(by_window, by_step, self._correct(np.ones_like(by_step), columns))
+            by_step = _times(self._by_step.pick(np.hstack(steps) if steps[1:] else steps[0]), kept)
+        return Scores(by_window, by_step, kept)
 
     def clip_scores(self, embedder: Embedder, mel_chunks: Iterable[Floats]) -> Floats:
         """By the prototypes and the tags. A detector can only take its label away."""
@@ -174,7 +173,7 @@ class Scorer:
             scores = scores + named * (np.vdot(named, heard) / (named.sum() + 1e-30))
         if tally:
             scores = np.maximum(scores, self._by_tag.pick(self._tags_left(tally.mean()[None], columns)))
-        return self._correct(scores, columns)[0]
+        return _times(scores, self._kept_by_corrections(columns))[0]
 
     def _classes(self, columns: Floats) -> Floats:
         return columns[:, : len(self._head.labels)]
@@ -187,10 +186,12 @@ class Scorer:
     def _tags_left(self, tags: Floats, columns: Floats | None) -> Floats:
         return tags if columns is None else tags * np.square(1 - self._classes(columns).sum(1, keepdims=True))
 
-    def _correct(self, scores: Floats, columns: Floats | None) -> Floats:
-        if columns is not None and len(self._corrected):
-            scores[:, self._corrected] *= np.square(1 - columns[:, len(self._head.labels) :])
-        return scores
+    def _kept_by_corrections(self, columns: Floats | None) -> Floats | None:
+        if columns is None or not len(self._corrected):
+            return None
+        kept = np.ones((len(columns), len(self.labels)), columns.dtype)
+        kept[:, self._corrected] = np.square(1 - columns[:, len(self._head.labels) :])
+        return kept
 
     def _find_rivals(self, table: PrototypeTable, detectors: StepDetectors) -> Floats | None:
         """[the head's labels, detectors]: 1 where the detector gives way. It never does to what is not reported."""
@@ -216,6 +217,12 @@ def _backings(detectors: StepDetectors | None, labels: Collection[str]) -> dict[
     for row, label in enumerate(detectors.labels):
         own.setdefault(label, []).append(np.inf if row in alone else detectors.backings[row])
     return {x: float(sigmoid(np.array(own[x])).min()) for x in own.keys() & labels if np.isfinite(own[x]).all()}
+
+
+def _times(scores: Floats, shares: Floats | None) -> Floats:
+    if shares is not None:
+        scores *= shares
+    return scores
 
 
 def _highest(scores: Floats, windows: Windows) -> Floats:

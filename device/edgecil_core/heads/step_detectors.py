@@ -45,9 +45,7 @@ class StepDetectors:
 
     def logits(self, taps: Floats, steps: int) -> Floats:
         """[steps, detectors], for the last steps of [rows, taps]."""
-        pooled = span_means(self.spans, len(taps), steps).dot(taps)
-        pooled += np.float32(ROOT_OFFSET)
-        return np.sqrt(pooled, pooled).reshape(steps, -1).dot(self.weights.T) + self.biases
+        return pooled_roots(self.spans, taps, steps).dot(self.weights.T) + self.biases
 
     def renamed(self, name_of: Callable[[str], str | None]) -> "StepDetectors | None":
         """Without those that get no name."""
@@ -88,6 +86,13 @@ class StepDetectors:
 
 def spans_for(step_seconds: Seconds, window: int) -> tuple[int, ...]:
     return tuple(sorted({min(max(round(span / step_seconds), 1), window) for span in SPAN_SECONDS}))
+
+
+def pooled_roots(spans: tuple[int, ...], taps: Floats, steps: int) -> Floats:
+    """[steps, spans * taps]: the root of the taps' mean over each span, at the last steps of [rows, taps]."""
+    pooled = span_means(spans, len(taps), steps).dot(taps)
+    pooled += np.float32(ROOT_OFFSET)
+    return np.sqrt(pooled, pooled).reshape(steps, -1)
 
 
 @cache

@@ -1,20 +1,19 @@
 """The rows of a whole archive, as bytes in the cache."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecil_core.types import Floats
+from edgecil_core.sampling import evenly
+from edgecil_core.types import Buffer, Floats
 from edgecil_device.scanning.archive import Archive, AudioFile, key_of
 from edgecil_device.scanning.hits import Hit
 from edgecil_device.scanning.pieces import Job, Piece, through, use_pieces
 from edgecil_device.scanning.rows import MEMORY, RATE, ROW_SAMPLES, ROW_SECONDS, RowMaker
 
 Result = TypeVar("Result")
-Items = TypeVar("Items", list[Any], NDArray[Any])
 # [rows, size], each times `STEPS`.
 Rows = NDArray[np.int8]
 STEPS = 160
@@ -33,10 +32,11 @@ class Index:
         """With what `use` makes of its rows, a piece at a time."""
         return through(self._archive, self._job, lambda data: use(self._unpacked(data)))
 
-    def sample(self) -> list[Rows]:
+    def sample(self) -> Rows:
         """Some minutes from each of several places in the archive. Of a few hours, that is all of it."""
         every = [piece for file in self._archive.files for piece in self._job.pieces_of(file)]
-        return [rows[:_SAMPLED_ROWS].copy() for _, rows in self._rows_of(evenly(every, _SAMPLED_PIECES))]
+        parts = [rows[:_SAMPLED_ROWS].tobytes() for _, rows in self._rows_of(evenly(every, _SAMPLED_PIECES))]
+        return self._unpacked(b"".join(parts))
 
     def rows_at(self, hits: Sequence[Hit]) -> list[Floats]:
         """For each, the rows that hold it."""
@@ -73,13 +73,9 @@ class Index:
         first, end = ((x - piece.heard_from) / ROW_SAMPLES * self._maker.size for x in (piece.start, piece.end))
         return data[int(first) : int(min(end, len(data)))]
 
-    def _unpacked(self, data: memoryview) -> Rows:
+    def _unpacked(self, data: Buffer) -> Rows:
         return np.frombuffer(data, np.int8).reshape(-1, self._maker.size)
 
 
 def as_floats(rows: Rows) -> Floats:
     return rows * np.float32(1 / STEPS)
-
-
-def evenly(items: Items, most: int) -> Items:
-    return items[:: max(math.ceil(len(items) / most), 1)]

@@ -22,8 +22,9 @@ from edgecil_core.detectors.planes import ALERT_MARGIN, PLANES
 from edgecil_core.detectors.surroundings import with_surroundings
 from edgecil_core.detectors.takes import VIEWS_A_LESSON
 from edgecil_core.errors import AudioError
+from edgecil_core.sampling import evenly
 from edgecil_core.types import Audio, Excerpt, Floats, Seconds
-from edgecil_device.scanning.index import STEPS, Rows, as_floats, evenly
+from edgecil_device.scanning.index import STEPS, Rows, as_floats
 from edgecil_device.scanning.kinship import kinship_plane
 from edgecil_device.scanning.measure import AKIN, Measure
 from edgecil_device.scanning.peaks import peaks_in
@@ -67,11 +68,11 @@ class Likeness:
         self._before = [rows for rows in map(self._rows_before, examples) if len(rows)]
         self._usual: Floats = np.zeros((0, maker.size), np.float32)
 
-    def adapt_to(self, sample: list[Rows]) -> None:
+    def adapt_to(self, rows: Rows) -> None:
         """Most of the archive is what the sound is not. Its surest matches show the sound under other noises."""
-        if not any(map(len, sample)):
+        if not len(rows):
             return
-        self._usual = usual = as_floats(evenly(rows := np.concatenate(sample), _USUAL_ROWS))
+        self._usual = usual = as_floats(evenly(rows, _USUAL_ROWS))
         self._against = [Points.of(usual[self._first.margins(usual) < NEAR_MARGIN, :SIZE], -_ARCHIVE_WEIGHT)]
         best = islice(peaks_in(Measure(self._planes((), ())).margins(rows, STEPS), _PAUSE_ROWS), _MOST_PRESUMED)
         self._presumed = [as_floats(rows[x.first : x.last + 2]) for x in best if x.margin > ALERT_MARGIN]

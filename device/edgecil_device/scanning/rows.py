@@ -14,8 +14,7 @@ from edgecil_core.detectors.bank import everyday_bank
 from edgecil_core.detectors.features import SIZE, TICK_SECONDS, TICK_SLICES, ViewStream
 from edgecil_core.domains.domain import BASE
 from edgecil_core.formats.bundle import Bundle
-from edgecil_core.heads.step_detectors import span_means
-from edgecil_core.network.embedding import ROOT_OFFSET
+from edgecil_core.heads.step_detectors import pooled_roots
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.engines.backbone import Backbone
 
@@ -59,6 +58,6 @@ class RowMaker:
         for mel in filter(len, mel_blocks):
             rows = whitening.directions(views.push(spectrum.slices_of(mel))[_ROW_TICKS - 1 :: _ROW_TICKS])
             if self._table:
-                means = [span_means((_POOLED_STEPS,), len(x.taps), x.steps) @ x.taps for x in embedder.push(mel)]
-                rows = np.hstack((rows, self._table.directions(np.sqrt(np.concatenate(means) + ROOT_OFFSET))))
+                roots = [pooled_roots((_POOLED_STEPS,), x.taps, x.steps) for x in embedder.push(mel)]
+                rows = np.hstack((rows, self._table.directions(np.concatenate(roots))))
             yield rows

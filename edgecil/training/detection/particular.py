@@ -29,6 +29,7 @@ from edgecil_core.detectors.planes import ALERT_MARGIN, TRAINED_PLANES
 from edgecil_core.detectors.takes import MOST_TAKES, background_takes
 from edgecil_core.formats.run import DetectorRecord
 from edgecil_core.heads.step_detectors import Particular, StepDetectors
+from edgecil_core.sampling import evenly
 from edgecil_core.types import Floats, Seconds, Truth
 
 VIEWS, RIDGE = 1_200, 15
@@ -104,7 +105,7 @@ def _learn(corpus: Corpus, clips: Sequence[Clip], tried: Collection[str]) -> dic
 
 
 def _some_slices(corpus: Corpus, clips: Sequence[Clip]) -> dict[Clip, Floats]:
-    return {clip: _slices(corpus, clip, corpus[clip].mel) for clip in clips[:: math.ceil(len(clips) / MOST_TAKES)]}
+    return {clip: _slices(corpus, clip, corpus[clip].mel) for clip in evenly(clips, MOST_TAKES)}
 
 
 def _are_loud(slices: Floats) -> Truth:
@@ -126,7 +127,7 @@ def _pieces(clips: dict[Clip, Floats]) -> Iterator[tuple[Clip, Floats]]:
 
 def _views(clips: dict[Clip, Floats]) -> list[_Viewed]:
     pieces, rng, viewed = list(_pieces(clips)), np.random.default_rng(0), []
-    pieces = pieces[:: max(math.ceil(len(pieces) / MOST_TAKES), 1)]
+    pieces = evenly(pieces, MOST_TAKES)
     for clip, piece in pieces:
         sound = by_loudness(piece)
         directions = everyday_bank().whitening.directions(mixed_views(sound, VIEWS // len(pieces), rng))

@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -47,38 +48,48 @@ def test_one_take_finds_a_real_doorbell_under_talk_and_music(shared, television,
     assert sorted(x.start for x in by_stretch) == pytest.approx(sorted(onsets * 2), abs=1)
 
 
-def test_a_second_search_reads_no_recording_and_the_cache_holds_no_audio(night, tmp_path, monkeypatch):
+@pytest.fixture
+def scan(request):
+    """With the starter a row has 704 numbers, and with another model 576."""
+    return partial(edgecil.scan, model=None if request.param == "starter" else request.getfixturevalue(request.param))
+
+
+@pytest.mark.parametrize(("scan", "bytes_a_row"), [("starter", 730), ("bundle", 600)], indirect=["scan"])
+def test_a_second_search_reads_no_recording_and_the_cache_holds_no_audio(
+    scan, bytes_a_row, night, tmp_path, monkeypatch
+):
     cache = tmp_path / "documents"
     (mine := sounds.write_wav(cache / "mine.wav", clip("knock"))).with_suffix(".scan").touch()
-    first = edgecil.scan(night, like=clip("chime"), cache=cache).hits
+    first = scan(night, like=clip("chime"), cache=cache).hits
     assert starts(first) == [2, 2, 2, 20, 20, 20]
     kept = [path for path in cache.iterdir() if path.stem != "mine"]
-    # Nothing finer than 704 numbers for each 0.32 s.
-    assert 0 < sum(path.stat().st_size for path in kept) < 90 / 0.32 * 730
+    # Nothing finer than one row for each 0.32 s.
+    assert 0 < sum(path.stat().st_size for path in kept) < 90 / 0.32 * bytes_a_row
 
     with monkeypatch.context() as patch:
         patch.setattr(decoding, "_opened", None)
         patch.setattr(pieces, "_MANY_PIECES", 2)
-        assert starts(edgecil.scan(night, like=clip("siren"), top=3, cache=cache).hits) == [8, 8, 8]
+        assert starts(scan(night, like=clip("siren"), top=3, cache=cache).hits) == [8, 8, 8]
     for number, path in enumerate(kept):
         path.write_bytes(b"" if number % 2 else path.read_bytes()[:-1] + b"?")
-    assert edgecil.scan(night, like=clip("chime"), cache=cache).hits == first
+    assert scan(night, like=clip("chime"), cache=cache).hits == first
     assert "Cleared 0.2 MB" in cli("cache", "--clear", "--cache", cache).stdout
     assert sorted(cache.iterdir()) == [mine.with_suffix(".scan"), mine]
 
 
-def test_the_cache_keeps_to_its_cap_and_the_results_stay_the_same(night, tmp_path, caplog):
+@pytest.mark.parametrize(("scan", "cap"), [("starter", 160_000), ("bundle", 140_000)], indirect=["scan"])
+def test_the_cache_keeps_to_its_cap_and_the_results_stay_the_same(scan, cap, night, tmp_path, caplog):
     def search(paths, **options):
-        return edgecil.scan(paths, like=clip("chime"), cache=tmp_path / "cache", **options).hits
+        return scan(paths, like=clip("chime"), cache=tmp_path / "cache", **options).hits
 
     expected = search(night, cache_size=0)
     assert not (tmp_path / "cache").exists() and not caplog.text
-    assert search(night, cache_size=0.000_16) == expected and caplog.text.count("It is full") == 1
+    assert search(night, cache_size=cap / 1e9) == expected and caplog.text.count("It is full") == 1
     held = set((tmp_path / "cache").iterdir())
-    assert search(night, cache_size=0.000_16) == expected and set((tmp_path / "cache").iterdir()) == held
-    search(sounds.write_wav(tmp_path / "new.wav", sounds.scene(["chime"] * 5, rng())), cache_size=0.000_16)
-    assert caplog.text.count("It is full") == 2 and 100_000 < edgecil.scan_cache(tmp_path / "cache").bytes <= 160_000
-    assert edgecil.scan(night, like=clip("chime"), cache=night / "0.wav" / "cache").hits == expected
+    assert search(night, cache_size=cap / 1e9) == expected and set((tmp_path / "cache").iterdir()) == held
+    search(sounds.write_wav(tmp_path / "new.wav", sounds.scene(["chime"] * 5, rng())), cache_size=cap / 1e9)
+    assert caplog.text.count("It is full") == 2 and 100_000 < edgecil.scan_cache(tmp_path / "cache").bytes <= cap
+    assert scan(night, like=clip("chime"), cache=night / "0.wav" / "cache").hits == expected
 
 
 @given(st.lists(st.floats(-1, 1, width=32) | st.just(np.nan), max_size=300), st.integers(0, 8))
