@@ -1,5 +1,6 @@
 """The one error family."""
 
+import re
 from collections.abc import Collection
 
 from edgecil_core.redaction import without_addresses
@@ -18,6 +19,10 @@ class EdgecilError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".strip()
+
+    def for_a_page(self) -> str:
+        """Without a hint that only the command line can follow."""
+        return self.message if re.search(r"`edgecil | --\w", self.hint) else str(self)
 
 
 class AudioError(EdgecilError):

@@ -18,7 +18,7 @@ from edgecil_core.domains.domain import Domain
 from edgecil_core.heads.scoring import Scorer
 from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.types import Floats
-from edgecil_device.state.history import Knowledge
+from edgecil_device.state.knowledge import Knowledge
 
 # The most that a beep scores until its rhythm is the taught one. It keeps an event open, and opens none by default.
 OTHER_RHYTHM_SCORE = 0.3

@@ -12,7 +12,8 @@ from edgecil_core.formats.stored_model import StoredModel
 from edgecil_core.formats.update import Adapter
 from edgecil_core.heads.prototypes import ClassExamples, PrototypeTable
 from edgecil_core.types import Floats
-from edgecil_device.state.history import Examples, Knowledge
+from edgecil_device.state.history import Examples
+from edgecil_device.state.knowledge import Knowledge
 from edgecil_device.state.records import ADAPTER, KEPT_EMBEDDING, Entry, Records
 
 

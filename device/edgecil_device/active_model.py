@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import msgspec
 
@@ -20,7 +19,8 @@ from edgecil_device.active_detectors import ActiveDetectors, DetectorScorer
 from edgecil_device.active_domains import ActiveDomains
 from edgecil_device.earlier_starters import knowing_the_starter, starter_kept_for
 from edgecil_device.engines.backbone import Backbone
-from edgecil_device.state.history import Knowledge, Teach
+from edgecil_device.state.history import Teach
+from edgecil_device.state.knowledge import Knowledge
 from edgecil_device.state.records import (
     BUNDLE,
     CHANGE,
@@ -28,26 +28,18 @@ from edgecil_device.state.records import (
     FITS,
     HAS_LOST,
     INSTALLS,
-    PAGE_SETTINGS,
     Entry,
     Install,
-    PageSettings,
     Records,
     revision_of,
 )
+from edgecil_device.state.settings import REST, PageSettings
+from edgecil_device.state.timeline import Moment, Timeline
 
 
-class LabelFilter(NamedTuple):
-    """The labels that a user wants to hear about."""
-
-    labels: frozenset[str]
-    also_taught: bool = False
-
-    @classmethod
-    def of(cls, labels: Collection[str], also_taught: bool = False) -> "LabelFilter | None":
-        """No labels stand for all."""
-        cleaned = frozenset(map(clean_label, [labels] if isinstance(labels, str) else labels))
-        return cls(cleaned, also_taught) if cleaned else None
+def label_filter_of(labels: Collection[str]) -> frozenset[str] | None:
+    """No labels stand for all."""
+    return frozenset(map(clean_label, [labels] if isinstance(labels, str) else labels)) or None
 
 
 @dataclass(frozen=True)
@@ -57,9 +49,12 @@ class ModelChoice:
     named: Bundle | Run
     engine: str | None = None
     threads: int | None = None
-    label_filter: LabelFilter | None = None
+    # The labels that a user wants to hear about. None stands for all.
+    label_filter: frozenset[str] | None = None
     # A domain's name or a rule. None follows the state.
     domain_override: str | None = None
+    # The service whose page may override the filter. It reports what was taught, whatever the filter says.
+    service: str | None = None
 
     @cached_property
     def place(self) -> str:
@@ -88,8 +83,7 @@ class ActiveModel:
     has_history: bool
     selected_domain: str
     installs: list[Install]
-    # By service.
-    page_settings: dict[str, PageSettings]
+    timeline: Timeline
     # Solved when first needed, or all at once by `complete`.
     _scorers: dict[str, Scorer] = field(default_factory=dict)
     _detector_scorers: dict[str, DetectorScorer | None] = field(default_factory=dict)
@@ -121,7 +115,9 @@ class ActiveModel:
         same = earlier if earlier and earlier.knowledge is knowledge else None
         fits = Fits() if same else records.latest(FITS, owners) or Fits()
         selected = records.latest(DOMAIN, owners)
-        return cls(
+        steps = list(map(Moment, changes, knowledge.steps))
+        timeline = Timeline.read(records, steps, owners, choice.service)
+        made = cls(
             choice=choice,
             token=records.token,
             backbone=backbone,
@@ -131,13 +127,14 @@ class ActiveModel:
             bundle_entry=bundle_entry,
             change_entries=changes,
             has_foreign_lessons=knowledge.has_unusable or (not changes and bool(records.find(CHANGE, None))),
-            has_history=bool(changes or records.find(INSTALLS) or records.find(HAS_LOST)),
+            has_history=bool(changes or timeline.undone or records.find(INSTALLS) or records.find(HAS_LOST)),
             selected_domain=selected if selected in domains.by_name else AUTO,
             installs=records.latest(INSTALLS) or [],
-            page_settings={x.owner: records.value(PAGE_SETTINGS, x) for x in records.find(PAGE_SETTINGS, None)},
-            _scorers=same._scorers if same else {},
-            _detector_scorers=same._detector_scorers if same else {},
+            timeline=timeline,
         )
+        if same and same._only == made._only:
+            return replace(made, _scorers=same._scorers, _detector_scorers=same._detector_scorers)
+        return made
 
     @property
     def stored(self) -> Bundle | Run:
@@ -157,6 +154,11 @@ class ActiveModel:
     def labels(self) -> list[str]:
         """Those that are reported."""
         return sorted(self.knowledge.labels if self._only is None else self.knowledge.labels & self._only)
+
+    @cached_property
+    def settings(self) -> PageSettings:
+        """Those of the service's page."""
+        return self.timeline.settings()
 
     def wanted_domain(self, override: str | None = None) -> str:
         """A domain's name, or the rule that picks one. A source's own `override` goes first."""
@@ -194,7 +196,7 @@ class ActiveModel:
         knowledge = self.knowledge.untaught()
         return replace(
             self,
-            choice=replace(self.choice, label_filter=None, domain_override=domain),
+            choice=replace(self.choice, label_filter=None, domain_override=domain, service=None),
             knowledge=knowledge,
             detectors=ActiveDetectors(knowledge, (), Fits()),
             _scorers={},
@@ -236,6 +238,14 @@ class ActiveModel:
 
     @cached_property
     def _only(self) -> frozenset[str] | None:
-        if not (wanted := self.choice.label_filter):
-            return None
-        return wanted.labels.union(filter(None, self.knowledge.counts)) if wanted.also_taught else wanted.labels
+        wanted = self.choice.label_filter
+        if not self.choice.service:
+            return wanted
+        switches, known = self.settings.switches, self.knowledge.labels
+
+        def is_on(label: str) -> bool:
+            by_default = switches.get(REST, wanted is None or label in wanted)
+            return switches.get(label, by_default or label in self.knowledge.counts)
+
+        only = frozenset(filter(is_on, known))
+        return None if only == known else only

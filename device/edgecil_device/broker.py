@@ -138,12 +138,15 @@ class Link:
         if not self.connected.is_set():
             raise BrokerError(str(self.problem), "Check its address, the password and the certificate.")
 
-    def watch(self, pattern: str, on_message: Callable[[str, bytes], None]) -> None:
+    def watch(self, pattern: str, on_message: Callable[[str, bytes], None], also_retained: bool = True) -> None:
         """Before connecting. `on_message` runs on the network's thread, and must be quick."""
+
+        def pass_on(_: Any, __: Any, message: mqtt.MQTTMessage) -> None:
+            if also_retained or not message.retain:
+                on_message(message.topic, bytes(message.payload))
+
         self._subscriptions.append(pattern)
-        self._client.message_callback_add(
-            pattern, lambda _, __, message: on_message(message.topic, bytes(message.payload))
-        )
+        self._client.message_callback_add(pattern, pass_on)
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """Sends it if the broker is there."""

@@ -16,7 +16,7 @@ from edgecil_core.formats.run import Run
 from edgecil_core.formats.starter import open_model
 from edgecil_core.labels import clean_label, require_labels
 from edgecil_core.types import Audio, Excerpt, Floats, PathLike, Seconds
-from edgecil_device.active_model import ActiveModel, LabelFilter, ModelChoice
+from edgecil_device.active_model import ActiveModel, ModelChoice, label_filter_of
 from edgecil_device.classifying import Classification, classify, classify_all, evaluate_clips
 from edgecil_device.event import Event
 from edgecil_device.listening.keeping import EventKeeper
@@ -27,7 +27,7 @@ from edgecil_device.sources.opening import open_source
 from edgecil_device.sources.source import SourceOptions
 from edgecil_device.state.records import DOMAIN
 from edgecil_device.state.store import Store
-from edgecil_device.teaching import editing, lessons, takes, taught_file
+from edgecil_device.teaching import editing, erasing, lessons, takes, taught_file, undoing
 from edgecil_device.teaching.feedback import Taught, advice_on
 from edgecil_device.teaching.recordings import material_in
 from edgecil_device.updates.files import open_update_file
@@ -53,9 +53,9 @@ def load(
     What it learns is kept in the folder `state`, by default the user's data folder. For `domain`, see `set_domain`.
     `engine` is "tflite" or "onnx", by default the faster one that is installed. `only` names the labels to report.
     """
-    choice = ModelChoice(open_model(model), engine, threads, label_filter := LabelFilter.of(only))
+    choice = ModelChoice(open_model(model), engine, threads, label_filter := label_filter_of(only))
     loaded = Model(Watcher(choice, Store(state)))
-    require_labels(label_filter.labels if label_filter else (), loaded.watcher.active.knowledge.labels)
+    require_labels(label_filter or (), loaded.watcher.active.knowledge.labels)
     loaded.set_domain(domain)
     return loaded
 
@@ -259,17 +259,21 @@ class Model:
 
         With `erase` its examples leave the disk, also those that were forgotten before, and `undo` cannot return them.
         """
-        (editing.erase if erase else editing.forget)(self.watcher, clean_label(label))
+        (erasing.erase if erase else editing.forget)(self.watcher, clean_label(label))
 
     def forget_background(self, *, erase: bool = False) -> None:
-        (editing.erase if erase else editing.forget)(self.watcher, None)
+        (erasing.erase if erase else editing.forget)(self.watcher, None)
 
     def rename(self, label: str, new_label: str) -> None:
         editing.rename(self.watcher, clean_label(label), clean_label(new_label))
 
     def undo(self) -> str:
         """Takes back the last change to the classes, and says what it was."""
-        return str(editing.undo(self.watcher))
+        return undoing.undo(self.watcher)
+
+    def redo(self) -> str:
+        """Brings back what `undo` took, unless the classes have changed since, and says what it was."""
+        return undoing.redo(self.watcher)
 
     def save_taught(self, path: PathLike, labels: Collection[str] = ()) -> None:
         """Writes what `labels` were taught, or by default everything, with the background."""

@@ -1,6 +1,7 @@
 """Results as files for other programs. Each row is written as it comes, so an interruption loses nothing."""
 
 import csv
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TextIO, TypeVar
@@ -25,13 +26,23 @@ _FORMULA_STARTS = tuple("=+-@\t\r\n＝＋－＠")  # noqa: RUF001
 
 
 def saved_as_csv(results: Iterable[Result], path: PathLike, columns: Sequence[str] = CLIP_COLUMNS) -> Iterator[Result]:
-    """Passes `results` on. The byte order mark is what makes Excel read it as UTF-8."""
-    with _opened(path, "utf-8-sig") as file:
-        (writer := csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)).writerow(columns)
+    """Passes `results` on."""
+    with _opened(path, "utf-8") as file:
+        file.write(csv_header(columns))
         for result in results:
             if not isinstance(result, EdgecilError):
-                writer.writerow(_cell(getattr(result, column)) for column in columns)
+                file.write(csv_lines([[getattr(result, column) for column in columns]]))
             yield result
+
+
+def csv_header(columns: Sequence[str]) -> str:
+    """The byte order mark is what makes Excel read it as UTF-8."""
+    return "\ufeff" + csv_lines([columns])
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
 
 
 def saved_as_labels(events: Iterable[Sound], path: PathLike) -> Iterator[Sound]:

@@ -116,6 +116,14 @@ def undo(as_json: bool, **model: Any) -> None:
 
 
 @command()
+@options.device
+def redo(as_json: bool, **model: Any) -> None:
+    """Bring back what `undo` took, unless the classes have changed since."""
+    change = edgecil.load(**model).redo()
+    show({"redid": change}, f"Redid {change}.", as_json)
+
+
+@command()
 @click.argument("labels", nargs=-1)
 @click.option("-o", "--out", required=True, metavar="FILE")
 @options.device
@@ -146,4 +154,4 @@ def domain(name: str | None, as_json: bool, **model: Any) -> None:
     show({"domain": loaded.domain, "domains": loaded.domains}, text, as_json)
 
 
-COMMANDS = (teach, correct, events, forget, rename, undo, save, load, domain)
+COMMANDS = (teach, correct, events, forget, rename, undo, redo, save, load, domain)

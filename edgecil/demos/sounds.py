@@ -1,11 +1,11 @@
 """Synthesized sounds, so that the whole path can be shown with no recordings."""
 
-import wave
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from edgecil_core.audio.writing import as_wav
 from edgecil_core.types import Floats, Seconds
 
 RATE = 16_000
@@ -72,9 +72,7 @@ def scene(names: Sequence[str], rng: Rng, spacing: Seconds = 6, lead: Seconds = 
 
 def write_wav(path: Path, samples: Floats, rate: int = RATE) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1 if samples.ndim == 1 else samples.shape[1], 2, rate, 0, "NONE", ""))
-        file.writeframes(np.round(samples.clip(-1, 1) * 32767).astype("<i2").tobytes())
+    path.write_bytes(as_wav(samples, rate))
     return path
 
 

@@ -10,7 +10,7 @@ from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.starter import open_model
 from edgecil_core.labels import require_labels
 from edgecil_core.types import PathLike
-from edgecil_device.active_model import ActiveModel, LabelFilter, ModelChoice
+from edgecil_device.active_model import ActiveModel, ModelChoice, label_filter_of
 from edgecil_device.model import ModelLike
 from edgecil_device.state.store import Store
 from edgecil_device.updates.checks import as_damage, require_whole
@@ -42,9 +42,9 @@ def open_candidates(
     only: Collection[str] = (),
 ) -> list[ActiveModel]:
     """The keywords are those of `load`. It is enough that one of the models has the domain, or a label."""
-    label_filter, store = LabelFilter.of(only), Store(state, may_mend=False)
+    label_filter, store = label_filter_of(only), Store(state, may_mend=False)
     models = [_open(candidate, engine, threads, label_filter, store) for candidate in candidates]
-    require_labels(label_filter.labels if label_filter else (), {x for y in models for x in y.knowledge.labels})
+    require_labels(label_filter or (), {x for y in models for x in y.knowledge.labels})
     domains = [[*model.domains.by_name, AUTO, ENTROPY] for model in models]
     require_choice("domain", domain or AUTO, dict.fromkeys(name for names in domains for name in names))
     return [
@@ -54,7 +54,7 @@ def open_candidates(
 
 
 def _open(
-    candidate: Candidate, engine: str | None, threads: int | None, label_filter: LabelFilter | None, store: Store
+    candidate: Candidate, engine: str | None, threads: int | None, label_filter: frozenset[str] | None, store: Store
 ) -> ActiveModel:
     model, path = candidate
     if path is None and is_update_file(model):

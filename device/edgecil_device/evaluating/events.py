@@ -102,7 +102,7 @@ def _as_the_model_spells(recordings: list[Recording], active: ActiveModel) -> li
     first_of = {x.label: x for recording in reversed(recordings) for x in reversed(recording.sounds)}
     meanings = respelled(sorted(first_of), active.knowledge.labels)
     only = active.choice.label_filter
-    wanted = {label for label in meanings.values() if not only or label in only.labels}
+    wanted = {label for label in meanings.values() if not only or label in only}
     for label, sound in sorted(first_of.items()):
         if meanings[label] in wanted and meanings[label] not in active.knowledge.labels:
             logger.warning("%s has %r, which the model does not know. Such sounds count as missed.", sound.row, label)

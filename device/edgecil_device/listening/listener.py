@@ -85,6 +85,9 @@ class Listener:
     def sounding(self) -> list[str]:
         return list(self._alerts)
 
+    def heard_until(self, label: str) -> Seconds:
+        return self._zero() + self._hearing.events.heard_until(label)
+
     def follow(self, rules: EventRules, domain_override: str | None) -> None:
         for hearing in filter(None, (self._hearing, self._successor)):
             hearing.stream.domain_override = domain_override
@@ -117,11 +120,14 @@ class Listener:
         stream = ScoreStream(self._watcher, self._hop, domain_override)
         return _Hearing(stream, self._rules, self.rate, self._samples, self._on_evidence)
 
+    def _zero(self) -> Seconds:
+        """The hearing's start on the source's clock, which also counts audio that was dropped, or before a break."""
+        return self._block.end - (self._samples - self._hearing.start) / self.rate if self._block else 0
+
     def _stamped(self, events: list[Event]) -> list[Event]:
-        """On the source's clock, which also counts audio that was dropped, or came before a break."""
         if not (events and (block := self._block)):
             return []
-        zero = block.end - (self._samples - self._hearing.start) / self.rate
+        zero = self._zero()
         stamped = []
         for event in events:
             moments = (event.start, event.end, event.alerted)

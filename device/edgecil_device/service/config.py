@@ -58,6 +58,16 @@ class LogSettings(_Section, frozen=True):
         require_range("size of the log", self.megabytes, 0.002, 100_000)
 
 
+class ClipSettings(_Section, frozen=True):
+    enabled: bool = False
+    megabytes: float = 100
+    days: float = 7
+
+    def __post_init__(self) -> None:
+        require_range("size of the clips", self.megabytes, 0.4, 2_000)
+        require_range("number of days to keep clips", self.days, 0.0001, 3_650)
+
+
 class WebhookSettings(_Section, frozen=True):
     url: str
     token: str | None = None
@@ -83,6 +93,7 @@ class Config(_Section, frozen=True):
     source: list[SourceSettings] = []
     web: WebSettings = msgspec.field(default_factory=WebSettings)
     log: LogSettings = msgspec.field(default_factory=LogSettings)
+    clips: ClipSettings = msgspec.field(default_factory=ClipSettings)
     webhook: WebhookSettings | None = None
     mqtt: BrokerSettings | None = None
 
@@ -172,7 +183,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _guess(problem: str) -> str:
-    sections = Config, SourceSettings, WebSettings, LogSettings, WebhookSettings, BrokerSettings
+    sections = Config, SourceSettings, WebSettings, LogSettings, ClipSettings, WebhookSettings, BrokerSettings
     unknown = re.search("unknown field `(.*?)`", problem)
     close = unknown and difflib.get_close_matches(
         unknown[1].lower(), {x for s in sections for x in s.__struct_fields__}, 1

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
@@ -16,16 +16,17 @@ from edgecil_core.errors import EdgecilError, StateError
 from edgecil_core.formats.starter import open_model
 from edgecil_core.types import Seconds
 from edgecil_device import bandwidth
-from edgecil_device.active_model import LabelFilter, ModelChoice
+from edgecil_device.active_model import ModelChoice, label_filter_of
 from edgecil_device.broker import BrokerSettings, Link
 from edgecil_device.event import Event
 from edgecil_device.listening.keeping import EventKeeper
 from edgecil_device.model import Model
-from edgecil_device.service import systemd
+from edgecil_device.service import clips, systemd
 from edgecil_device.service.activity import ActivityMeter
 from edgecil_device.service.config import Config
 from edgecil_device.service.controls import Controls
 from edgecil_device.service.live_teaching import LiveTeaching
+from edgecil_device.service.receivers.discovery import DeviceTopics
 from edgecil_device.service.receivers.event_log import EventLog
 from edgecil_device.service.receivers.outbox import Outbox
 from edgecil_device.service.receivers.sensors import Sensors
@@ -37,16 +38,16 @@ from edgecil_device.sources.choosing import note_twins
 from edgecil_device.sources.source import Block
 from edgecil_device.state.events import id_after
 from edgecil_device.state.store import Store
+from edgecil_device.teaching import erasing
 from edgecil_device.teaching.feedback import advice_on
 from edgecil_device.updates.agent import Agent
 from edgecil_device.updates.trust import note_configured_keys
 from edgecil_device.watcher import Watcher
 
 RECENT_EVENTS = 50
-# With no labels chosen, a model with more than this gets sensors only for what it was taught.
-MOST_SENSORS = 64
 _TICK_SECONDS: Seconds = 0.2
 _FLUSH_SECONDS: Seconds = 2
+_TIDY_SECONDS: Seconds = 60
 
 logger = logging.getLogger("edgecil")
 
@@ -56,9 +57,9 @@ class Service:
 
     def __init__(self, config: Config, on_event: Callable[[Event], None] | None = None) -> None:
         self.config, self.name = config, config.device_name
-        labels = LabelFilter.of(config.labels or (), also_taught=True)
-        store = Store(config.state)
-        self.watcher = Watcher(ModelChoice(open_model(config.model), config.engine, config.threads, labels), store)
+        store, labels = Store(config.state), label_filter_of(config.labels)
+        choice = ModelChoice(open_model(config.model), config.engine, config.threads, labels, service=config.scope)
+        self.watcher = Watcher(choice, store)
         self.model = Model(self.watcher, config.trusted_keys)
         # From here on, the worker never has to wait for the disk.
         self.watcher.follow(self)
@@ -68,7 +69,7 @@ class Service:
         except StateError as error:
             logger.warning("`install` cannot be told which keys are trusted. %s", error)
         self.controls = Controls(config, self.watcher)
-        self.teaching = LiveTeaching(self.watcher)
+        self.teaching = LiveTeaching(self.watcher, self.controls)
         self.counts: Counter[tuple[str, str]] = Counter()
         self.activity = ActivityMeter()
         # Set when the service should end, and why if that is a fault.
@@ -83,14 +84,19 @@ class Service:
             self.pipelines[name] = SourcePipeline(reader, self.watcher, config.hop, self._on_event)
         log = EventLog(Path(config.log.file or store.folder.path / "events.jsonl"), config.log.megabytes * 1e6)
         self.recent = list(log.latest())[-RECENT_EVENTS:]
+        with suppress(StateError):
+            store.start_history(log.all())
+        self._clips = clips.ClipKeeper(store.folder.clips, config.clips)
+        clip_outbox = Outbox("clips", self._clips.keep, clips.MOST_WAITING)
+        self._cutters = {name: clips.ClipCutter(clip_outbox.put) for name in self.pipelines if config.clips.enabled}
         self._keeper, self._event_keeper = Outbox("state", self._keep), EventKeeper(self.watcher)
         self._of_alerts = [Outbox("output", on_event)] if on_event else []
         self._of_alerts += [Outbox("webhook", Webhook(config.webhook).post)] if config.webhook else []
         self._of_ends = [Outbox("log", log.write)]
-        self._jobs: list[Callable[[threading.Event], None]] = [self._keep_up]
+        self._jobs: list[Callable[[threading.Event], None]] = [self._keep_up, self._tidy_clips]
         self.link = self._join_broker(config.mqtt) if config.mqtt else None
         receivers = [*self._of_alerts, *self._of_ends]
-        self.outboxes: list[Outbox[Event]] = [self._keeper, *receivers]
+        self.outboxes: list[Outbox[Any]] = [self._keeper, *receivers, *([clip_outbox] if self._cutters else [])]
         self._unsent = UnsentEvents(store, config.scope, [outbox for outbox in receivers if outbox.name != "output"])
         self._ids: dict[tuple[str, str], int] = {}
         self._last_id = _last_id_in(store)
@@ -126,6 +132,13 @@ class Service:
         problems = {name: pipeline.reader.problem for name, pipeline in self.pipelines.items()}
         return " ".join(f"{name}: {problem}" for name, problem in problems.items() if problem) or None
 
+    def erase(self, label: str | None) -> None:
+        erasing.erase(self.watcher, label)
+        self.recent = [event for event in self.recent if event.label != label]
+
+    def is_sounding(self, event_id: int) -> bool:
+        return event_id in list(self._ids.values())
+
     def _start(self, job: Callable[[threading.Event], None], stopping: threading.Event) -> threading.Thread:
         def guarded() -> None:
             try:
@@ -148,6 +161,8 @@ class Service:
                     if isinstance(block, Block):
                         seconds = (block.end - block.start) / len(self.pipelines)
                         self.activity.add_audio(seconds, self.watcher.active.revision)
+                        if self._cutters:
+                            self._cutters[name].add_audio(block)
                     pipeline.hear(block, self.controls.rules, self.controls.domain_of(name))
             self._worked = time.monotonic()
             if self._worked - fed_watchdog > _TICK_SECONDS:
@@ -174,6 +189,11 @@ class Service:
                     logger.warning("%s: %s %s", name, warning, bandwidth.HINT)
                     warned.add((name, warning))
 
+    def _tidy_clips(self, stopping: threading.Event) -> None:
+        self._clips.tidy()
+        while not stopping.wait(_TIDY_SECONDS):
+            self._clips.tidy()
+
     def _on_event(self, event: Event) -> None:
         """It gives the id itself, since storing may take an SD card longer than an alarm should wait."""
         sound = event.source, event.label
@@ -181,9 +201,11 @@ class Service:
             self._ids[sound] = self._last_id = id_after(self._last_id)
             self.counts[sound] += 1
             self.activity.add_event(event)
-        event = replace(event, device=self.name, id=self._ids[sound])
+        event = replace(event, device=self.name, id=self._ids[sound] if event.ongoing else self._ids.pop(sound))
         for outbox in (self._keeper, *(self._of_alerts if event.ongoing else self._of_ends)):
             outbox.put(event)
+        if self._cutters:
+            self._cutters[event.source].add_event(event)
 
     def _keep(self, event: Event) -> None:
         self._event_keeper.keep(event)
@@ -194,22 +216,18 @@ class Service:
 
     def _join_broker(self, settings: BrokerSettings) -> Link:
         link = Link(settings, self.name, self.config.identity)
-        sensors = Sensors(link, self.name, self.pipelines, settings.home_assistant)
-
-        def show_sensors(stopping: threading.Event) -> None:
-            while not stopping.wait(_TICK_SECONDS):
-                labels, taught = self.watcher.active.labels, self.watcher.active.knowledge.counts
-                are_few = self.config.labels or len(labels) <= MOST_SENSORS + len(taught)
-                sensors.update(labels if are_few else sorted(filter(None, taught)))
+        topics = DeviceTopics(link.topics, self.name)
+        sensors = Sensors(link, topics, self.pipelines, self.watcher, self.controls, settings.home_assistant)
 
         def deliver(event: Event) -> None:
-            topic = f"{link.topics.device(self.name)}/{'events' if event.ongoing else 'ended'}"
-            link.deliver(topic, msgspec.json.encode(event.fields()))
+            link.deliver(f"{topics.root}/{'events' if event.ongoing else 'ended'}", msgspec.json.encode(event.fields()))
+            if event.ongoing:
+                sensors.announce(event)
 
         # Apart, so that a broker that refuses the ends holds up no alert.
         self._of_alerts.append(Outbox("broker", deliver))
         self._of_ends.append(Outbox("ends topic", deliver))
-        self._jobs += [show_sensors, Agent(link, self.model.installer, self.name, self.problem, self.activity.read).run]
+        self._jobs += [sensors.run, Agent(link, self.model.installer, self.name, self.problem, self.activity.read).run]
         return link
 
 

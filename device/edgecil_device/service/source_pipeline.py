@@ -15,6 +15,7 @@ from edgecil_device.event import Event
 from edgecil_device.listening.listener import Listener
 from edgecil_device.listening.rules import EventRules
 from edgecil_device.listening.stream import Decision, ScoreStream
+from edgecil_device.service.hush import Hush
 from edgecil_device.service.source_reader import DEAF_SECONDS, Break, SourceReader
 from edgecil_device.sources.source import Block
 from edgecil_device.watcher import Watcher
@@ -39,6 +40,8 @@ class SourcePipeline:
         self._power, self._steps = 0.0, 0
         self._on_until: dict[str, float] = {}
         self._taps: list[queue.SimpleQueue[Block]] = []
+        self._hush = Hush()
+        self._heard: Seconds = 0
 
     def hear(self, block: Block | Break, rules: EventRules, domain_override: str | None) -> None:
         if isinstance(block, Break) or (self._listener and block.rate != self._listener.rate):
@@ -49,19 +52,21 @@ class SourcePipeline:
             self._listener = Listener(self._watcher, block.rate, self._hop, rules, self._note, domain_override)
             self._is_narrow = False
         self._listener.follow(rules, domain_override)
+        self._heard = block.end
         for tap in self._taps:
             tap.put(block)
-        self._announce(self._listener.push(block))
+        self._announce(self._listener.push(block), self._listener)
 
     def finish(self) -> None:
         if listener := self._listener:
             self._listener = None
-            self._announce(listener.finish())
+            self._announce(listener.finish(), listener)
             self.latest = None
 
     def sounding(self) -> set[str]:
         brief = (label for label, until in self._on_until.copy().items() if until > time.monotonic())
-        return {*brief, *(listener.sounding() if (listener := self._listener) else ())}
+        lasting = listener.sounding() if (listener := self._listener) else ()
+        return {*brief, *(label for label in lasting if label not in self._hush.held)}
 
     def warning(self) -> str | None:
         """What it will miss, though it is healthy."""
@@ -90,7 +95,7 @@ class SourcePipeline:
 
     @contextmanager
     def tapped(self) -> Iterator[tuple[Iterator[Floats], int]]:
-        """The audio from now on, and its rate."""
+        """The audio from now on, and its rate. What is heard meanwhile is not reported."""
         tap: queue.SimpleQueue[Block] = queue.SimpleQueue()
 
         def next_block() -> Block:
@@ -99,12 +104,14 @@ class SourcePipeline:
             except queue.Empty:
                 raise AudioError(f"There is no audio from {self.reader.name}.", self.reader.problem or "") from None
 
+        self._hush.begin(self._heard)
         self._taps = [*self._taps, tap]
         try:
             rate = next_block().rate
             yield (block.samples for block in iter(next_block, None)), rate
         finally:
             self._taps = [x for x in self._taps if x is not tap]
+            self._hush.end(self._heard)
 
     def _note(self, decision: Decision) -> None:
         self.latest = decision
@@ -118,8 +125,8 @@ class SourcePipeline:
         front_end = stream.active.backbone.front_end
         self._is_narrow = is_narrow(stream.last_frames(round(1 / front_end.settings.frame_seconds)), front_end)
 
-    def _announce(self, events: list[Event]) -> None:
-        for event in events:
+    def _announce(self, events: list[Event], listener: Listener) -> None:
+        for event in self._hush.passed(events, listener.heard_until):
             if event.ongoing:
                 self._on_until[event.label] = time.monotonic() + SENSOR_SECONDS
             self._on_event(replace(event, source=self.reader.name))

@@ -1,9 +1,9 @@
-"""The latest events, which can be corrected."""
+"""The file of events: the latest, which can be corrected, and the services' long history."""
 
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,7 +13,9 @@ from edgecil_core.arrays import digest
 from edgecil_core.errors import StateError
 from edgecil_core.types import Seconds
 from edgecil_device.event import Event
+from edgecil_device.state import event_history
 from edgecil_device.state.database import Damaged, explained, transaction
+from edgecil_device.state.event_history import Heard, Place, Selection, Tally
 from edgecil_device.state.folder import StateFolder, remove_files
 
 KEPT_EVENTS = 200
@@ -44,6 +46,9 @@ class EventStore:
         """Gives it an id, if it has none. The end of a sound takes the place of its alert, if that is still here."""
 
         def add(connection: sqlite3.Connection) -> Event:
+            # Only a service's events have a source, and a time that is not merely that of reading a file.
+            if event.source:
+                event_history.add(connection, [event])
             if event.id is not None and not event.ongoing:
                 _complete(connection, event)
                 return event
@@ -58,18 +63,38 @@ class EventStore:
         remove_files(self._path)
         self._run("create", lambda connection: _insert(connection, events))
 
-    def erase(self, is_erased: Callable[[Event], bool]) -> None:
-        def erase(connection: sqlite3.Connection) -> None:
-            places = [[place] for place, event in _newest_first(connection).items() if is_erased(event)]
-            connection.executemany("DELETE FROM events WHERE place = ?", places)
+    def erase(self, labels: Collection[str | None], embeddings: Collection[bytes]) -> set[int]:
+        """Those that have such a label or embedding. Returns their ids."""
 
-        if self._path.exists():
-            self._run("create", erase)
+        def erase(connection: sqlite3.Connection) -> set[int]:
+            stored = _newest_first(connection).items()
+            erased = {place: x.id or 0 for place, x in stored if x.label in labels or x.embedding in embeddings}
+            connection.executemany("DELETE FROM events WHERE place = ?", [[place] for place in erased])
+            return event_history.erase(connection, labels, erased.values())
+
+        return self._run("create", erase) if self._path.exists() else set()
+
+    def start_history(self, earlier: Iterable[Event]) -> None:
+        """`earlier` is read only the first time."""
+        self._run("create", lambda connection: event_history.start(connection, earlier))
+
+    def history(self, selection: Selection, start: Place | None, count: int) -> list[Heard]:
+        """Newest first, from `start` on."""
+        return self._read_history(lambda connection: event_history.rows(connection, selection, start, count), [])
+
+    def tally(self, selection: Selection) -> Tally:
+        return self._read_history(lambda connection: event_history.tally(connection, selection), Tally())
+
+    def _read_history(self, job: Callable[[sqlite3.Connection], Result], empty: Result) -> Result:
+        if not self._path.exists():
+            return empty
+        return self._run("read", lambda connection: job(connection) if event_history.exists(connection) else empty)
 
     def _run(self, mode: str, job: Callable[[sqlite3.Connection], Result], may_start_anew: bool = True) -> Result:
         try:
             with transaction(self._path, mode, PATIENCE) as connection:
-                connection.execute(_SCHEMA)
+                for statement in (_SCHEMA, *(event_history.SCHEMA if mode == "create" else ())):
+                    connection.execute(statement)
                 return job(connection)
         except Damaged as damage:
             if not may_start_anew:

@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from edgecil_core.types import PathLike, Seconds
+from edgecil_device.state.clips import ClipStore
 from edgecil_device.state.database import LOCK_SECONDS, explained
 
 # Of each file. A card that keeps failing must not be filled with them.
@@ -24,6 +25,7 @@ class StateFolder:
         self.backup = self.path / "state.backup.sqlite"
         # Events are written often. In a file of their own, they neither wait for a lesson nor put one at risk.
         self.events = self.path / "events.sqlite"
+        self.clips = ClipStore(self.path / "event-clips")
 
     @contextmanager
     def locked(self, patience: Seconds = LOCK_SECONDS) -> Iterator[None]:
@@ -55,9 +57,9 @@ class StateFolder:
 
     def leftovers(self) -> list[Path]:
         """What must go too where the user has deleted the main file, which is how everything is erased."""
-        return [
-            path for path in (self.backup, self.events, journal_of(self.main), *self.damaged_files()) if path.exists()
-        ]
+        clips = (clip.path for clip in self.clips.files().values())
+        paths = self.backup, self.events, journal_of(self.main), *self.damaged_files(), *clips
+        return [path for path in paths if path.exists()]
 
 
 def journal_of(path: Path) -> Path:

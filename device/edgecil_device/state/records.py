@@ -15,6 +15,7 @@ from edgecil_core.formats.update import Adapter
 from edgecil_core.types import Buffer
 from edgecil_device.event import Event
 from edgecil_device.state.history import Change
+from edgecil_device.state.settings import PageSettings, SettingsChange
 
 Value = TypeVar("Value")
 # The owner of a record that belongs to the device, whatever its model. Other owners are models and services.
@@ -42,12 +43,6 @@ class KeptEmbedding(msgspec.Struct, frozen=True):
     @property
     def to_base(self) -> FeatureMap | None:
         return FeatureMap(**unpack(self.packed_map)) if self.packed_map else None
-
-
-class PageSettings(msgspec.Struct, frozen=True):
-    thresholds: dict[str, float] = {}
-    # By source.
-    domains: dict[str, str] = {}
 
 
 class UnsentQueue(msgspec.Struct, frozen=True):
@@ -81,6 +76,10 @@ SIGNATURES_REQUIRED: Kind[bool] = Kind("signatures required", _decoder(bool), "t
 # It is there once any other has been lost or erased.
 HAS_LOST: Kind[bool] = Kind("has lost", _decoder(bool), "a note of earlier losses")
 PAGE_SETTINGS: Kind[PageSettings] = Kind("controls", _decoder(PageSettings), "the page's settings")
+SETTINGS_CHANGE: Kind[SettingsChange] = Kind("setting", _decoder(SettingsChange), "a change to the page's settings")
+# What `redo` can bring back, byte for byte.
+UNDONE_CHANGE: Kind[Change] = Kind("undone change", CHANGE.decode, "a change that was undone")
+UNDONE_SETTING: Kind[SettingsChange] = Kind("undone setting", SETTINGS_CHANGE.decode, "a setting that was undone")
 UNSENT: Kind[UnsentQueue] = Kind("unsent", _decoder(UnsentQueue), "events that were still to be sent")
 FITS: Kind[Fits] = Kind("fits", _decoder(Fits), "the fitted detectors, which are made anew from the lessons")
 KINDS: dict[str, Kind[Any]] = {
@@ -97,6 +96,9 @@ KINDS: dict[str, Kind[Any]] = {
         SIGNATURES_REQUIRED,
         HAS_LOST,
         PAGE_SETTINGS,
+        SETTINGS_CHANGE,
+        UNDONE_CHANGE,
+        UNDONE_SETTING,
         UNSENT,
         FITS,
     )
@@ -175,10 +177,18 @@ class Records:
         removed = frozenset(ids)
         self.entries = [entry for entry in self.entries if entry.id not in removed]
 
-    def rewrite(self, entry: Entry, data: Buffer | None = None, owner: str | None = None) -> None:
+    def remove_undone(self) -> None:
+        """After another change, they may no longer fit."""
+        self.remove(entry.id for kind in (UNDONE_CHANGE, UNDONE_SETTING) for entry in self.find(kind, None))
+
+    def rewrite(
+        self, entry: Entry, data: Buffer | None = None, owner: str | None = None, kind: Kind[Any] | None = None
+    ) -> None:
         """It keeps its place in the order."""
         data = self.data(entry) if data is None else data
-        changed = entry._replace(owner=entry.owner if owner is None else owner, sha256=digest(data))
+        changed = Entry(
+            entry.id, entry.owner if owner is None else owner, kind.name if kind else entry.kind, digest(data)
+        )
         self._new[changed.sha256] = data
         self.entries[bisect_left(self.entries, entry)] = changed
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -89,9 +89,15 @@ class Store:
             self.event_problem = error.message
         return event
 
-    def erase_traces(self, is_erased: Callable[[Event], bool]) -> None:
-        """Removes those events, and the damaged files, which may hold anything that the state once did."""
-        self.events.erase(is_erased)
+    def start_history(self, earlier: Iterable[Event]) -> None:
+        """`earlier` is read only the first time."""
+        if not self.folder.main.exists():
+            self.write(lambda _: None)
+        self.events.start_history(earlier)
+
+    def erase_traces(self, labels: Collection[str | None], embeddings: Collection[bytes]) -> None:
+        """Removes such events with their clips, and the damaged files, which may hold anything that the state did."""
+        self.folder.clips.remove(self.events.erase(labels, embeddings))
         with explained(self.folder.path):
             remove_files(*self.folder.damaged_files())
 

@@ -107,7 +107,7 @@ def correct(watcher: Watcher, events: Iterable[Event], label: str | None) -> Tau
     def examples_of(event: Event) -> Examples:
         takes = (Take(id_of(event.embedding), event.views),) if event.views else ()
         against = event.label if event.label != label and event.label in active.knowledge.labels else None
-        return Examples(label, True, event.embedding_id, (event.embedding,), takes, bool(takes), against)
+        return Examples(label, True, event.embedding_id, (event.embedding,), takes, bool(takes), against, event.id)
 
     return _learn(watcher, Teach(tuple(map(examples_of, events)), is_correction=True))
 

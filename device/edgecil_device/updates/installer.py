@@ -99,6 +99,7 @@ def _install(terms: Terms, body: Buffer, local: bool, records: Records, active: 
     if _has(active.installs, terms, local):
         return
     check_body(terms, body, active)
+    records.remove_undone()
     record = records.add_packed(_KINDS[terms.kind], body, _owner_of(terms, active))
     revision = terms.revision or max((x.revision for x in active.installs), default=0) + 1
     new = Install(revision, terms.kind, terms.subject, terms.sha256, record.id)
@@ -122,6 +123,7 @@ def _roll_back(revision: int | None, records: Records, active: ActiveModel) -> N
         return
     _require_way_back(install, active.installs)
     records.remove([install.record])
+    records.remove_undone()
     if install.kind == "adapter":
         _keep_embeddings(records, active, active.stored.model_id)
     elif install.kind == "bundle":

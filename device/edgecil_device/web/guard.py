@@ -1,6 +1,7 @@
 """Keeps other websites, and anyone without the token, away from the API."""
 
 import hmac
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -9,10 +10,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgecil_device.web.loopback import is_loopback
 
-# The page's own files hold nothing of the user's.
-PAGE_FILES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
 _HEADERS = {
-    "content-security-policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "content-security-policy": (
+        "default-src 'self'; img-src 'self' data:; media-src blob:; frame-ancestors 'none'; base-uri 'none'"
+    ),
     "cross-origin-resource-policy": "same-origin",
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
@@ -21,10 +22,11 @@ _HEADERS = {
 
 
 class Guard:
-    """`signed_path` takes requests that prove themselves, and so need no token."""
+    """`page_paths` hold nothing of the user's. `signed_path` takes requests that prove themselves, without a token."""
 
-    def __init__(self, app: ASGIApp, token: str | None = None, signed_path: str | None = None) -> None:
-        self._app, self._token, self._signed_path = app, token, signed_path
+    def __init__(self, app: ASGIApp, page_paths: Collection[str], token: str | None, signed_path: str | None) -> None:
+        self._app, self._page_paths = app, page_paths
+        self._token, self._signed_path = token, signed_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -42,7 +44,7 @@ class Guard:
         # A website can point its own name at 127.0.0.1, and is then no longer "another" to the browser.
         if not self._token and not is_loopback(_name_in(host)):
             return 403, "With no token, the device answers only to localhost."
-        if path in PAGE_FILES:
+        if path in self._page_paths:
             return None
         own_page = headers.get("sec-fetch-site", "none") in ("same-origin", "none")
         if not own_page or headers.get("origin", f"//{host}").partition("//")[2] != host:

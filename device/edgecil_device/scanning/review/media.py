@@ -1,12 +1,10 @@
 """A hit with a little of what surrounds it, to see and to hear. Neither is ever stored."""
 
-import io
-import wave
-
 import av
 import numpy as np
 
 from edgecil_core.audio.reading import read_chunks
+from edgecil_core.audio.writing import audible_wav
 from edgecil_core.detectors.spectrum import front_end_at
 from edgecil_core.types import Excerpt, Seconds
 from edgecil_device.scanning.archive import AudioFile
@@ -16,8 +14,6 @@ from edgecil_device.scanning.rows import RATE
 _AROUND: Seconds = 1
 _LONGEST: Seconds = 12
 _PLAYED_RATE = 32_000
-# A faint recording is turned up, by at most this factor.
-_PEAK, _MOST_GAIN = 0.7, 30
 _SHOWN_DECIBELS = 55
 _COLOURS = np.array([(0, 0, 4), (80, 18, 123), (183, 55, 121), (252, 137, 97), (252, 253, 191)])
 
@@ -28,12 +24,7 @@ def shown_part(file: AudioFile, hit: Hit, channel: int | None) -> Excerpt:
 
 
 def as_wav(part: Excerpt) -> bytes:
-    samples = np.concatenate(list(read_chunks(part, _PLAYED_RATE)))
-    samples = samples * (_PEAK / max(float(np.abs(samples).max(initial=0)), _PEAK / _MOST_GAIN))
-    with wave.open(data := io.BytesIO(), "wb") as file:
-        file.setparams((1, 2, _PLAYED_RATE, 0, "NONE", ""))
-        file.writeframes((samples * 32_767).astype("<i2").tobytes())
-    return data.getvalue()
+    return audible_wav(np.concatenate(list(read_chunks(part, _PLAYED_RATE))), _PLAYED_RATE)
 
 
 def as_png(part: Excerpt) -> bytes:

@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from edgecil_core import defaults
-from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.errors import require_range
 from edgecil_core.types import Excerpt, PathLike, Seconds
 from edgecil_device.scanning.clock import about_times
 from edgecil_device.scanning.hits import Hit
@@ -21,8 +20,7 @@ from edgecil_device.scanning.review import media
 from edgecil_device.scanning.review.review import Review, accepted
 from edgecil_device.scanning.scan import Scan
 from edgecil_device.scanning.summary import summarize
-from edgecil_device.web.guard import Guard
-from edgecil_device.web.routes import Body, json_body, page_routes, route
+from edgecil_device.web.routes import Body, application, json_body, query, route
 from edgecil_device.web.server import bound, serving
 
 _LISTED_HITS = 30
@@ -82,9 +80,8 @@ class _Api:
             route("PUT", "/api/answer", self._answer),
             route("POST", "/api/lesson", self._teach),
             route("POST", "/api/finish", lambda _: self.finished.set()),
-            *page_routes("edgecil_device.scanning.review"),
         ]
-        return Guard(Starlette(routes=routes))
+        return application("edgecil_device.scanning.review", routes)
 
     def _ranking(self, request: Request) -> object:
         labels = self._review.finder.labels
@@ -118,10 +115,7 @@ class _Api:
         return msgspec.structs.asdict(hit) | {"file": number, "name": _as_text(hit.file), "shown": part[1:3]}
 
     def _part(self, request: Request) -> Excerpt:
-        try:
-            stretch = msgspec.convert(dict(request.query_params), _Stretch, strict=False)
-        except msgspec.ValidationError as error:
-            raise EdgecilError(f"The request cannot be used: {error}.") from error
+        stretch = query(request, _Stretch)
         hit = self._hit(stretch)
         return media.shown_part(self._files[stretch.file], hit, self._review.archive.channel)
 

@@ -21,11 +21,11 @@ class Undeliverable(EdgecilError):
 class Outbox(Generic[Item]):
     """`deliver` is tried until it raises no OSError. When the queue is full, the oldest is dropped and counted."""
 
-    def __init__(self, name: str, deliver: Callable[[Item], None]) -> None:
+    def __init__(self, name: str, deliver: Callable[[Item], None], most: int = MOST_WAITING) -> None:
         self.name, self._deliver = name, deliver
         self.problem: str | None = None
         self.dropped = 0
-        self._items: deque[Item] = deque(maxlen=MOST_WAITING)
+        self._items: deque[Item] = deque(maxlen=most)
         self._changed = threading.Condition()
         # The one that is being delivered, if any.
         self._taken: list[Item] = []
@@ -40,7 +40,7 @@ class Outbox(Generic[Item]):
 
     def put(self, item: Item) -> None:
         with self._changed:
-            if len(self._items) == MOST_WAITING:
+            if len(self._items) == self._items.maxlen:
                 self.dropped += 1
             self._items.append(item)
             self._changed.notify_all()

@@ -1,7 +1,5 @@
 """The HTTP API, which docs/http.md describes."""
 
-import msgspec
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -10,21 +8,14 @@ from edgecil_core.errors import require_choice
 from edgecil_core.formats.update import Offer
 from edgecil_device.service.service import Service
 from edgecil_device.service.web import status
+from edgecil_device.service.web.events_api import EventsApi
 from edgecil_device.service.web.paths import OFFER_HEADER, UPDATE_PATH
+from edgecil_device.service.web.sounds_api import SoundsApi
+from edgecil_device.state.settings import SettingsChange
 from edgecil_device.updates.report import make_report
-from edgecil_device.web.guard import Guard
-from edgecil_device.web.routes import Body, json_body, page_routes, read_body, respond, route
+from edgecil_device.web.routes import Body, application, json_body, read_body, respond, route
 
 _TOP_LABELS = 3
-
-
-class _Correction(Body):
-    label: str | None = None
-
-
-class _Forgetting(Body):
-    label: str
-    erase: bool = False
 
 
 class _Lesson(Body):
@@ -49,18 +40,15 @@ class Api:
             route("GET", "/metrics", self._metrics),
             route("GET", "/api/status", lambda _: status.status(service)),
             route("GET", "/api/live", self._live),
-            route("GET", "/api/events", lambda _: [event.fields() for event in list(service.recent)[::-1]]),
-            route("POST", "/api/events/{id:int}/correction", self._correct),
             route("POST", "/api/lesson", self._teach),
             route("DELETE", "/api/lesson", lambda _: service.teaching.cancel()),
-            route("POST", "/api/forget", self._forget),
-            route("POST", "/api/undo", lambda _: {"undid": self._model.undo()}),
-            route("PUT", "/api/thresholds", self._set_thresholds),
             route("PUT", "/api/domain", self._set_domain),
-            route("POST", UPDATE_PATH, self._update),
-            *page_routes("edgecil_device.service.web"),
+            # Its errors are for the command line.
+            route("POST", UPDATE_PATH, self._update, str),
+            *EventsApi(service).routes(),
+            *SoundsApi(service).routes(),
         ]
-        return Guard(Starlette(routes=routes), service.config.web.token, UPDATE_PATH)
+        return application("edgecil_device.service.web", routes, service.config.web.token, UPDATE_PATH)
 
     def _health(self, _: Request) -> Response:
         found = status.health(self._service)
@@ -71,13 +59,6 @@ class Api:
 
         return Response(metrics(self._service), media_type="text/plain; version=0.0.4")
 
-    def _forget(self, request: Request) -> None:
-        body = json_body(request, _Forgetting)
-        self._model.forget(body.label, erase=body.erase)
-
-    def _set_thresholds(self, request: Request) -> None:
-        self._service.controls.set_thresholds(json_body(request, dict[str, float | None]))
-
     def _live(self, request: Request) -> object:
         pipeline = self._service.pipelines[self._source(request.query_params.get("source"))]
         latest, (column, spectrogram) = pipeline.latest, pipeline.picture()
@@ -85,21 +66,14 @@ class Api:
         top = [{"label": latest.labels[i], "score": float(latest.scores[i])} for i in best if latest]
         return {"level_db": pipeline.level(), "top": top, "column": column, "spectrogram": spectrogram}
 
-    def _correct(self, request: Request) -> object:
-        taught = self._model.correct(request.path_params["id"], json_body(request, _Correction).label)
-        return msgspec.structs.asdict(taught) | {"message": str(taught)}
-
     def _teach(self, request: Request) -> Response:
         lesson, service = json_body(request, _Lesson), self._service
-        source = self._source(lesson.source)
-        service.teaching.start(
-            service.pipelines[source], lesson.label, lesson.takes, service.controls.domain_of(source)
-        )
+        service.teaching.start(service.pipelines[self._source(lesson.source)], lesson.label, lesson.takes)
         return respond(service.teaching.progress, 202)
 
     def _set_domain(self, request: Request) -> None:
         chosen = json_body(request, _Domain)
-        self._service.controls.set_domain(self._source(chosen.source), chosen.domain)
+        self._service.controls.change(SettingsChange(domains={self._source(chosen.source): chosen.domain or None}))
 
     def _update(self, request: Request) -> object:
         offer = Offer.from_text(request.headers.get(OFFER_HEADER, ""))

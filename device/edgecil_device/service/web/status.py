@@ -18,6 +18,7 @@ def health(service: Service) -> dict[str, Any]:
             "failures": pipeline.reader.failures,
             "decisions": pipeline.decisions,
             "level_db": pipeline.level(),
+            "sounding": sorted(pipeline.sounding()),
             "domain": latest.domain if (latest := pipeline.latest) else None,
             "chosen_domain": service.controls.domain_of(name),
         }
@@ -46,4 +47,7 @@ def status(service: Service) -> dict[str, Any]:
         "needs_takes": active.detectors.lacking,
         "thresholds": {label: threshold[label] for label in ("*", *active.labels) if math.isfinite(threshold[label])},
         "lesson": service.teaching.progress,
+        "has_chosen": service.controls.has_chosen,
+        "keeps_clips": service.config.clips.enabled,
+        "state_version": active.token[:16],
     }

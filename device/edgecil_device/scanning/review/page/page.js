@@ -1,5 +1,5 @@
-// Labels and file names are users' text, so they only ever enter the page as text nodes and values.
-const $ = (id) => document.getElementById(id);
+import { $, element, length } from "./dom.js";
+
 let ranking = null;
 // The one to answer. A new ranking never replaces it, so a key always answers what was seen and heard.
 let current = null;
@@ -10,12 +10,6 @@ let changes = 0;
 let isRanking = false;
 let speaker = null;
 let playing = null;
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 async function call(method, path, body) {
   const response = await fetch(`api/${path}`, { method, body: body && JSON.stringify(body) }).catch(() => {
@@ -31,11 +25,6 @@ const queryOf = (hit) => new URLSearchParams(stretchOf(hit));
 const overlap = (a, b) => Boolean(b) && a.file === b.file && a.start <= b.end && b.start <= a.end;
 const isAmong = (hit, others) => others.some((other) => overlap(hit, other));
 const waiting = (hits) => hits.filter((hit) => !overlap(hit, current) && !isAmong(hit, ranking.answers));
-
-function length(seconds) {
-  if (seconds < 100) return `${seconds.toFixed(seconds && seconds < 10 ? 1 : 0)} s`;
-  return seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
-}
 
 function picture(hit) {
   const [from, to] = hit.shown;

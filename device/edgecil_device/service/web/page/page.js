@@ -1,169 +1,130 @@
-// Labels are users' text, so they only ever enter the page as text nodes and values.
-const $ = (id) => document.getElementById(id);
-const shown = new Map();
-const corrections = new Map();
-let status = null;
-let lastColumn = 0;
+// Keeps the page in step with the device: its health, signing in, and the view that is open.
+import * as changes from "./changes.js";
+import * as choose from "./choosing.js";
+import { Locked, device, press, reader } from "./device.js";
+import { $, element } from "./dom.js";
+import * as history from "./history.js";
+import * as now from "./now.js";
+import * as sounds from "./sounds.js";
+import * as teaching from "./teaching.js";
+import { fill, hasChanged } from "./widgets.js";
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+// A view has `enter()`, and `update(hasChanged)`, which says whether the state or the events have.
+const VIEWS = new Map(Object.entries({ now, history, sounds, changes, choose }));
+const RECEIVERS = { state: "Storage", broker: "MQTT", "ends topic": "MQTT", webhook: "The webhook", log: "The event log", clips: "Clips" };
+const readStatus = reader();
+let view = null;
+// What the view has shown.
+let version = null;
+
+function showHealth(chips, problems) {
+  const chip = ([kind, text]) => element("span", { className: `chip ${kind}` }, text);
+  if (hasChanged($("health"), chips)) $("health").replaceChildren(...chips.map(chip));
+  if (hasChanged($("problems"), problems)) $("problems").replaceChildren(...problems.map((text) => element("li", {}, text)));
 }
 
-// Rebuilding what has not changed would close an open list, or swallow a tap.
-function changed(key, value) {
-  const before = shown.get(key);
-  shown.set(key, JSON.stringify(value));
-  return before !== shown.get(key);
-}
-
-function fill(id, choices) {
-  if (!changed(id, choices)) return;
-  const chosen = $(id).value;
-  $(id).replaceChildren(...choices.map(([value, text]) => new Option(text ?? value, value, false, value === chosen)));
-}
-
-async function call(method, path, body) {
-  const token = String.fromCharCode(...new TextEncoder().encode(localStorage.edgecilToken ?? ""));
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const signal = AbortSignal.timeout(method === "GET" ? 3000 : 30000);
-  const response = await fetch(`api/${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
-  $("sign-in").hidden = response.status !== 401;
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
-}
-
-async function act(method, path, body) {
-  try {
-    const answer = await call(method, path, body);
-    $("message").textContent = answer.message ?? (answer.undid ? `Undid ${answer.undid}.` : "");
-    return answer;
-  } catch (error) {
-    $("message").textContent = error.message;
-  } finally {
-    await refresh();
-  }
-}
-
-function showHealth(healthy, title, problems) {
-  Object.assign($("health"), { textContent: title, className: healthy ? "good" : "" });
-  if (changed("problems", problems)) $("problems").replaceChildren(...problems.map((text) => element("li", {}, text)));
-}
-
-function showStatus() {
-  const parts = [...Object.entries(status.sources), ...Object.entries(status.receivers)];
-  const problems = parts
-    .filter(([, part]) => part.problem || part.warning)
-    .map(([name, part]) => `${name}: ${part.problem || part.warning}`);
-  showHealth(status.healthy, status.healthy ? "Listening" : "Not hearing", problems);
+function showStatus(status) {
+  const sources = Object.entries(status.sources).sort(([, a], [, b]) => a.healthy - b.healthy);
+  const receivers = Object.entries(status.receivers).filter(([, receiver]) => receiver.problem);
+  const chips = sources.map(([name, { healthy }]) => (healthy ? ["good", `${name}: listening`] : ["bad", `${name}: not hearing`]));
+  const problems = [
+    ...sources.filter(([, x]) => x.problem || x.warning).map(([name, x]) => `${name}: ${x.problem || x.warning}`),
+    ...receivers.map(([name, x]) => `${RECEIVERS[name] ?? name}: ${x.problem}`),
+  ];
+  if (!status.healthy && sources.every(([, source]) => source.healthy)) chips.unshift(["bad", status.problem]);
+  chips.push(...[...new Set(receivers.map(([name]) => RECEIVERS[name] ?? name))].map((name) => ["warn", `${name}: problem`]));
+  if (!status.labels.length) chips.push(["warn", "Every sound is off"]);
+  if (status.lesson.state === "recording") chips.push(["warn", `Lesson on ${status.lesson.source}`]);
+  if (status.keeps_clips) chips.push(["warn", "Keeps audio clips"]);
+  showHealth(chips, problems);
   document.title = $("name").textContent = status.name;
-  fill("source", Object.keys(status.sources).map((name) => [name]));
-  const source = status.sources[$("source").value];
-  const automatic = source.domain && status.domains.length > 1 ? ` (${source.domain})` : "";
-  fill("domain", [["", `default${automatic}`], ["auto"], ...status.domains.map((name) => [name])]);
-  if (document.activeElement !== $("domain")) $("domain").value = source.chosen_domain ?? "";
-  fill("labels", status.labels.map((label) => [label]));
-  fill("threshold-label", [["*", "All labels"], ...status.labels.map((label) => [label])]);
-  if (document.activeElement !== $("threshold")) showThreshold();
-  const recording = status.lesson.state === "recording";
-  $("cancel").hidden = !recording;
-  $("teach").querySelector("button").disabled = $("background").disabled = recording;
-  if (changed("lesson", status.lesson)) $("message").textContent = status.lesson.message;
+  fill($("known-labels"), status.labels);
 }
 
-function showThreshold() {
-  $("threshold").value = new Map(Object.entries(status.thresholds)).get($("threshold-label").value) ?? 1;
-  $("threshold-value").value = Number($("threshold").value).toFixed(2);
+function showSignedIn(isSignedIn) {
+  const wasAsking = !$("sign-in").hidden;
+  $("sign-in").hidden = isSignedIn;
+  $("views").hidden = document.querySelector("nav").hidden = !isSignedIn;
+  $("sign-out").hidden = !localStorage.edgecilToken;
+  if (!isSignedIn && !wasAsking) $("token").focus();
 }
 
-async function correct(event, label) {
-  if (await act("POST", `events/${event.id}/correction`, { label })) corrections.set(event.id, label ?? "a false alarm");
-  await refresh();
-}
-
-function askWhatItWas(event) {
-  $("real-label").value = $("really").returnValue = "";
-  $("really").onclose = () => $("really").returnValue && correct(event, $("real-label").value);
-  $("really").showModal();
-}
-
-function eventItem(event) {
-  const button = (text, onclick) => element("button", { className: "quiet", disabled: !event.id, onclick }, text);
-  const length = event.ongoing ? "now" : `${(event.end - event.start).toFixed(1)} s`;
-  const time = new Date(event.time).toLocaleTimeString();
-  const details = [`${Math.round(100 * event.score)}%`, time, length, event.source].join(" · ");
-  const actions = corrections.has(event.id)
-    ? [`Marked as ${corrections.get(event.id)}.`]
-    : [button("That was wrong", () => correct(event, null)), button("That was really…", () => askWhatItWas(event))];
-  const title = [element("strong", {}, event.label), element("small", {}, details)];
-  return element("li", {}, ...title, element("div", { className: "row" }, ...actions));
+async function showView() {
+  const asked = location.hash.slice(1);
+  const name = VIEWS.has(asked) ? asked : device.status.has_chosen ? "now" : "choose";
+  const latest = JSON.stringify([device.status.state_version, device.events]);
+  const isNew = view !== VIEWS.get(name);
+  if (isNew) {
+    view = VIEWS.get(name);
+    for (const other of VIEWS.keys()) $(`view-${other}`).hidden = other !== name;
+    for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+    scrollTo(0, 0);
+  }
+  const own = view;
+  try {
+    if (isNew) await own.enter();
+    await own.update(isNew || latest !== version);
+    version = latest;
+  } catch (error) {
+    // It starts afresh once the device answers.
+    if (isNew) view = null;
+    throw error;
+  }
 }
 
 async function refresh() {
   try {
-    const [latest, events] = await Promise.all([call("GET", "status"), call("GET", "events")]);
-    status = latest;
-    showStatus();
-    if (changed("events", [events, [...corrections]])) $("events").replaceChildren(...events.slice(0, 20).map(eventItem));
+    const answers = await readStatus("status", "events");
+    if (!answers) return;
+    [device.status, device.events] = answers;
+    showSignedIn(true);
+    teaching.update();
+    await showView();
+    showStatus(device.status);
   } catch (error) {
-    status = null;
-    showHealth(false, $("sign-in").hidden ? "No contact" : "Locked", $("sign-in").hidden ? [error.message] : []);
+    if (error instanceof Locked) {
+      showSignedIn(false);
+      showHealth([["", "Locked"]], []);
+    } else {
+      showHealth([["bad", "No contact"]], [error.message]);
+    }
   }
-  document.querySelector("main").hidden = !status;
 }
 
-function draw({ column, spectrogram }) {
-  const canvas = $("spectrogram");
-  const context = canvas.getContext("2d");
-  const steps = column < lastColumn ? canvas.width : column - lastColumn;
-  lastColumn = column;
-  context.globalCompositeOperation = "copy";
-  context.drawImage(canvas, -steps, 0);
-  context.globalCompositeOperation = "source-over";
-  spectrogram.forEach((levels, x) => levels.forEach((level, y) => {
-    context.fillStyle = `hsl(${270 + 0.6 * level} 85% ${level / 3.6}%)`;
-    context.fillRect(canvas.width - spectrogram.length + x, canvas.height - 1 - y, 1, 1);
-  }));
-}
-
-async function showLive() {
-  if (!status) return;
-  const live = await call("GET", `live?source=${encodeURIComponent($("source").value)}`);
-  draw(live);
-  $("level").textContent = live.level_db === null ? "" : `${Math.round(live.level_db)} dB`;
-  const item = ({ label, score }) => element("li", {}, label, element("meter", { value: score }));
-  $("top").replaceChildren(...live.top.filter(({ score }) => score >= 0.01).map(item));
-}
+// After a tap, the view is read again even if the latest events look the same.
+device.refresh = () => {
+  version = null;
+  return refresh();
+};
 
 async function repeat(job, milliseconds) {
-  if (!document.hidden) await job().catch(() => {});
+  if (!document.hidden) await job();
   setTimeout(repeat, milliseconds, job, milliseconds);
 }
 
-function onSubmit(id, job) {
-  $(id).onsubmit = (event) => {
-    event.preventDefault();
-    job();
-  };
-}
-
-const teach = (label, takes) => act("POST", "lesson", { label, takes, source: $("source").value });
-const setThreshold = (value) => act("PUT", "thresholds", { [$("threshold-label").value]: value });
-onSubmit("teach", () => teach($("label").value, Number($("takes").value)));
-onSubmit("sign-in", () => {
-  localStorage.edgecilToken = $("token").value;
+$("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  press($("sign-in").querySelector("button"), $("sign-in-error"), async () => {
+    localStorage.edgecilToken = $("token").value.trim();
+    try {
+      await readStatus("status");
+      $("token").value = "";
+    } catch (error) {
+      localStorage.removeItem("edgecilToken");
+      throw error instanceof Locked ? new Error("That token is wrong.") : error;
+    }
+  });
+};
+$("sign-out").onclick = () => {
+  localStorage.removeItem("edgecilToken");
+  location.reload();
+};
+addEventListener("hashchange", () => device.status && showView().catch(refresh));
+// A phone that comes out of a pocket shows the latest at once.
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) return;
+  if (view === now) view = null;
   refresh();
 });
-$("background").onclick = () => teach(null, 2);
-$("cancel").onclick = () => act("DELETE", "lesson");
-$("undo").onclick = () => act("POST", "undo");
-$("domain").onchange = () => act("PUT", "domain", { source: $("source").value, domain: $("domain").value || null });
-$("source").onchange = () => (lastColumn = Infinity);
-$("threshold-label").onchange = showThreshold;
-$("threshold").oninput = () => ($("threshold-value").value = Number($("threshold").value).toFixed(2));
-$("threshold").onchange = () => setThreshold(Number($("threshold").value));
-$("threshold-reset").onclick = () => setThreshold(null);
 repeat(refresh, 500);
-repeat(showLive, 250);
+repeat(() => view === now && !$("views").hidden && now.showLive().catch(() => {}), 250);
