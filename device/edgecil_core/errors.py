@@ -21,8 +21,9 @@ class EdgecilError(Exception):
         return f"{self.message} {self.hint}".strip()
 
     def for_a_page(self) -> str:
-        """Without a hint that only the command line can follow."""
-        return self.message if re.search(r"`edgecil | --\w", self.hint) else str(self)
+        """Without the advice that only the command line can follow."""
+        advice = (x for x in re.split(r"(?<=[.?]) ", self.hint) if not re.search(r"`edgecil | --\w", x))
+        return " ".join([self.message, *advice]).strip()
 
 
 class AudioError(EdgecilError):

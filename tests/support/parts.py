@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import itertools
 import json
 import os
 import queue
@@ -139,6 +140,9 @@ class Subscriber:
         client.loop_start()
         assert subscribed.wait(30)
 
+    def publish(self, topic, payload, retain=False):
+        self._client.publish(topic, payload, 1, retain).wait_for_publish(30)
+
     def _keep(self, _, __, message):
         self.last[message.topic] = message.payload.decode()
         self.all.append((message.topic, message.payload.decode()))
@@ -256,6 +260,26 @@ def as_pcm(samples):
     return (samples * 32767).astype("<i2").tobytes()
 
 
+def write_log(state, times, labels=("knock", "siren"), sources=("hall", "gate", "gate")):
+    """A service's log, with an event of 2 s at each of these moments. The labels and the sources take turns."""
+    state.mkdir(exist_ok=True)
+    with (state / "events.jsonl").open("w") as file:
+        for moment, label, source in zip(times, itertools.cycle(labels), itertools.cycle(sources)):
+            fields = {"label": label, "score": 0.9, "start": 1, "end": 3, "domain": "base", "source": source}
+            stamps = {"id": round(1_000 * moment.timestamp()), "time": moment.isoformat()}
+            file.write(json.dumps(fields | stamps) + "\n")
+
+
+def configured(folder, bundle, *lines):
+    """The arguments of a service on a pipe."""
+    (folder / "device.toml").write_text("\n".join(["name = 'hall'", "state = 'state'", *lines]))
+    return folder / "device.toml", "-m", bundle, "-i", "-"
+
+
+def scene(*names):
+    return sounds.scene(names, rng(), spacing=9)
+
+
 class Served(Running):
     """`edgecil serve`, on a port of its own."""
 
@@ -275,8 +299,8 @@ class Served(Running):
         except urllib.error.HTTPError as error:
             response = error
         with response:
-            text = response.read().decode()
-        return response.status, json.loads(text) if "json" in response.headers["content-type"] else text
+            data, kind = response.read(), response.headers["content-type"]
+        return response.status, json.loads(data) if "json" in kind else data if "audio" in kind else data.decode()
 
     def get(self, path):
         return self.request(path)[1]
@@ -286,7 +310,29 @@ class Served(Running):
             self.process.stdin.write(as_pcm(samples))
             self.process.stdin.flush()
 
-    def keep_hearing(self):
+    def events_in(self, samples, count=1):
+        """The latest that many, oldest first, once they are over."""
+        self.hear(samples)
+        last = [self.next_json() for _ in range(count)][-1]["id"]
+        wait_until(lambda: any(x["id"] == last and not x["ongoing"] for x in self.get("/api/events")))
+        return self.get("/api/events")[:count][::-1]
+
+    def lesson(self, label, takes):
+        """Gives its outcome."""
+        assert self.request("/api/lesson", {"label": label, "takes": len(takes)})[0] == 202
+        return self.give_takes(takes)
+
+    def give_takes(self, takes):
+        def lesson():
+            return self.get("/api/status")["lesson"]
+
+        wait_until(lambda: self.hear(room(0.3)) or "(1 of" in lesson()["message"])
+        for take in takes:
+            self.hear(np.concatenate((take, room(2))))
+        wait_until(lambda: lesson()["state"] != "recording")
+        return lesson()
+
+    def keep_hearing(self, source=None):
         """Room noise, until `quiet` is set."""
         self.quiet = threading.Event()
 
@@ -296,5 +342,5 @@ class Served(Running):
                     self.hear(room(0.1))
 
         threading.Thread(target=feed, daemon=True).start()
-        wait_until(lambda: self.get("/health")["healthy"])
+        wait_until(lambda: (self.get("/health")["sources"][source] if source else self.get("/health"))["healthy"])
         return self

@@ -4,7 +4,7 @@ python -m tools.benchmarks [NAME]...
 
     streams   decision  pretrained  startup  teach  domains  cnn14
     verbs     classifying  learning  workstation  scale  breadth
-    service   recovery  latency  endurance  fleet
+    service   recovery  latency  history  endurance  fleet
 
 With no names it runs them all. It needs the public data, and what the tests need.
 """

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
@@ -10,12 +11,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from playwright.sync_api import sync_playwright
 
 import edgecil
 from edgecil.demos import sounds
@@ -89,6 +92,29 @@ class ServiceBenchmarks:
                 delays += [subscriber.events.get()["received"] - written for _ in range(subscriber.events.qsize())]
         report(f"from the window's end to MQTT, median of {len(delays)}", 1e3 * float(np.median(delays)), "ms")
         report("  the slowest", 1e3 * max(delays), "ms", at_most=50)
+
+    def history(self) -> None:
+        """100,000 events over ten weeks: the requests, and the page in Chromium until it shows them."""
+        now, state = datetime.now(UTC), Path(self._new())
+        labels = [f"sound {int(x)}" for x in self._rng.exponential(3, 997)]
+        parts.write_log(state, [now - timedelta(minutes=x) for x in range(100_000, 0, -1)], labels)
+        started = time.perf_counter()
+        with parts.Served("-i", "-", "--state", state) as device, sync_playwright() as playwright:
+            report("the first start, which reads a log of 100,000 events", time.perf_counter() - started, "s")
+            day = f"since={now - timedelta(days=1):%FT%TZ}"
+            for path in ("", "?label=none", "?start=1790000000000-0", f"/counts?{day}", "/counts", ".csv"):
+                took = np.median([seconds(partial(device.get, f"/api/history{path}")) for _ in range(5)])
+                report(f"  /api/history{path}", 1e3 * float(took), "ms", at_most=None if path == ".csv" else 200)
+            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+            def shown(act: Callable[[], object], total: str) -> None:
+                act()
+                page.wait_for_function("x => total.textContent.includes(x) && heard.children.length > 50", arg=total)
+
+            opening = partial(page.goto, f"http://{device.host}/#history")
+            report("  the page, until it shows a day", seconds(partial(shown, opening, "events")), "s", at_most=1)
+            all_days = partial(page.select_option, "#period", "all")
+            report("  and then all days", seconds(partial(shown, all_days, "100,000")), "s", at_most=1)
 
     def endurance(self) -> None:
         """A week of audio with an event a minute, and then eight cameras on one core."""

@@ -12,22 +12,22 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import edgecil
-from edgecil.demos import sounds
 from edgecil_device.service.receivers import outbox
-from support import TRAINED, beeps, in_room, rng
-from support.parts import Mosquitto, Served, Subscriber, free_port, home_made_authority, wait_until, web_server
+from support import TRAINED, beeps, in_room
+from support.parts import (
+    Mosquitto,
+    Served,
+    Subscriber,
+    configured,
+    free_port,
+    home_made_authority,
+    scene,
+    wait_until,
+    web_server,
+)
 
 STATE_FILES = ["state.sqlite", "state.backup.sqlite", "state.lock", "events.sqlite"]
 AWKWARD = ["<b>x</b>", "a/b+#", "../x", '犬 "\\']
-
-
-def configured(tmp_path, bundle, *lines):
-    (tmp_path / "device.toml").write_text("\n".join(["name = 'hall'", "state = 'state'", *lines]))
-    return tmp_path / "device.toml", "-m", bundle, "-i", "-"
-
-
-def scene(*names):
-    return sounds.scene(names, rng(), spacing=9)
 
 
 def test_events_wait_for_a_broker_that_starts_late_or_again(bundle, tmp_path):
@@ -62,12 +62,14 @@ def test_any_label_stays_text_in_sensors_topics_metrics_and_files(model, bundle,
             described = {x: json.loads(y) for x, y in subscriber.last.copy().items() if x.endswith("/config") and y}
             return {sensor["name"]: sensor | {"topic": topic} for topic, sensor in described.items()}
 
-        wait_until(lambda: set(sensors()) == {*AWKWARD, "problem", "sound level"})
+        controls = {f"{label} {setting}" for label in AWKWARD for setting in ("detection", "sensitivity")}
+        wait_until(lambda: set(sensors()) == {*AWKWARD, *controls, "problem", "sound level", "alert"})
         found = sensors()
         for sensor in found.values():
             # Home Assistant's own pattern for a discovery topic.
-            assert re.fullmatch(r"homeassistant/(binary_)?sensor/[a-zA-Z0-9_-]+/[a-zA-Z0-9_-]+/config", sensor["topic"])
-            assert re.fullmatch(r"edgecil/devices/hall/sources/pipe/(\w+/)?[\w-]+", sensor["state_topic"], re.ASCII)
+            assert re.fullmatch(r"homeassistant/\w+/[a-zA-Z0-9_-]+/[a-zA-Z0-9_-]+/config", sensor["topic"])
+            place = r"labels/[\w-]+/\w+" if sensor["name"] in controls else r"sources/pipe/(\w+/)?[\w-]+"
+            assert re.fullmatch(f"edgecil/devices/hall/{place}", sensor["state_topic"], re.ASCII)
         assert len({sensor["unique_id"] for sensor in found.values()}) == len(found)
         device.keep_hearing().hear(scene(*TRAINED))
         assert [subscriber.events.get(timeout=30)["label"] for _ in AWKWARD] == AWKWARD
@@ -290,3 +292,34 @@ def test_an_alert_is_sent_with_its_id_while_the_sound_goes_on_and_its_end_follow
         wait_until(lambda: subscriber.last[f"{root}/sources/pipe/sounds/timer"] == "OFF")
         assert subscriber.events.empty() and [x.end for x in model.events()] == [ended["end"]]
         assert json.loads((tmp_path / "state/events.jsonl").read_text()) == ended
+
+
+def test_home_assistant_gets_each_alert_and_switches_a_label_and_sets_its_sensitivity(bundle, broker, tmp_path):
+    def entity(component, name):
+        def described():
+            configs = (json.loads(y) for x, y in subscriber.last.copy().items() if f"homeassistant/{component}/" in x)
+            return next((config for config in configs if config["name"] == name), None)
+
+        return wait_until(described)
+
+    def command(control, value):
+        subscriber.publish(control["command_topic"], value)
+        wait_until(lambda: subscriber.last.get(control["state_topic"]) == value)
+
+    lines = "labels = ['siren', 'knock']", "[mqtt]", f"broker = '{broker.address}'"
+    with Subscriber(broker.port) as subscriber:
+        subscriber.publish("edgecil/devices/hall/labels/knock/detection/set", "OFF", retain=True)
+        with Served(*configured(tmp_path, bundle, *lines)) as device:
+            alert, switch = entity("event", "alert"), entity("switch", "siren detection")
+            sensitivity = entity("select", "knock sensitivity")
+            assert alert["event_types"] == ["knock", "siren"] and "high" in sensitivity["options"]
+            subscriber.publish(sensitivity["command_topic"], "loud")
+            device.wait_for("no sensitivity named 'loud'")
+            command(sensitivity, "high")
+            command(switch, "OFF")
+            assert device.get("/api/status")["thresholds"] == {"*": 0.4, "knock": 0.25}
+            (event,) = device.events_in(scene("siren", "knock"))
+            fired = json.loads(wait_until(lambda: subscriber.last.get(alert["state_topic"])))
+            assert (fired["event_type"], fired["id"]) == ("knock", event["id"])
+            assert device.request("/api/undo", {})[1] == {"undid": "switching 'siren' off"}
+            wait_until(lambda: subscriber.last[switch["state_topic"]] == "ON")

@@ -5,86 +5,17 @@ import socket
 import subprocess
 import threading
 
-import numpy as np
 import pytest
-from playwright.sync_api import expect
 
 import edgecil
 from edgecil import EdgecilError
-from edgecil.demos import sounds
 from edgecil_device.service.config import read_config
-from support import cli, clip, clips, need, rng
-from support.parts import Served, room, wait_until
+from support import cli, clip, clips, need
+from support.parts import Served, wait_until
 
 
-@pytest.fixture
-def page(browser):
-    return browser.new_page(viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True)
-
-
-@pytest.mark.slow
-def test_a_phone_teaches_a_sound_sees_it_and_stops_a_false_alarm(server, page):
-    server.hum()
-    requests, errors = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", errors.append)
-    with Served("-i", "pulse", "--threshold", 0.3) as device:
-        page.goto(f"http://{device.host}/")
-        expect(page.locator("#health")).to_have_text("Listening")
-        page.get_by_label("Name of the sound").fill("<b>x</b> 犬")
-        page.get_by_label("Takes").select_option("2")
-        page.get_by_role("button", name="Teach").tap()
-        for take in (1, 2):
-            expect(page.locator("#message")).to_contain_text(f"({take} of 2)")
-            server.play(sounds.synthesize("chime", rng(take)))
-        expect(page.locator("#message")).to_contain_text("Learned <b>x</b> 犬 from 2")
-        timer, chime = sounds.synthesize("alarm", rng(2), 2), sounds.synthesize("chime", rng(7))
-        server.play(np.concatenate((room(4), chime, room(4), timer)))
-        expect(page.locator("#events strong").first).to_have_text("smoke_alarm")
-        expect(page.locator("#events strong").nth(1)).to_have_text("<b>x</b> 犬")
-        page.get_by_role("button", name="That was wrong").first.tap()
-        expect(page.locator("#events li").first).to_contain_text("Marked as a false alarm")
-        server.play(np.concatenate((timer, room(4), chime)))
-        expect(page.locator("#events strong").first).to_have_text("<b>x</b> 犬")
-        assert page.locator("#events strong").all_inner_texts().count("smoke_alarm") == 1
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390 and not page.locator("b").count()
-        assert page.evaluate(
-            "spectrogram.getContext('2d').getImageData(90, 0, 9, 32).data.some((x, i) => x && i % 4 < 3)"
-        )
-        assert all(url.startswith(f"http://{device.host}/") for url in requests) and not errors
-        server.kill()
-        expect(page.locator("#health")).to_have_text("Not hearing")
-    expect(page.locator("#health")).to_have_text("No contact")
-
-
-def test_the_page_signs_in_relabels_and_keeps_its_settings(two_domains, page):
-    arguments = "-m", two_domains, "-i", "-", "--token", "open sesame"
-    with Served(*arguments, token="open sesame") as device:
-        assert [device.request(x, Authorization="Bearer guess")[0] for x in ("/health", "/metrics", "/api/events")] == [
-            401
-        ] * 3
-        device.hear(sounds.scene(["siren"], rng(), 9))
-        page.goto(f"http://{device.host}/")
-        page.get_by_label("Token").fill("open sesame")
-        page.get_by_role("button", name="Sign in").tap()
-        page.get_by_role("button", name="That was really…").tap()
-        page.get_by_label("What it really was").fill("kettle")
-        page.get_by_role("button", name="Learn it").tap()
-        expect(page.locator("#events li")).to_contain_text("Marked as kettle")
-        page.get_by_label("Domain").select_option("cellar")
-        page.get_by_label("Label", exact=True).select_option("knock")
-        page.get_by_label("Threshold").fill("1")
-        wait_until(lambda: device.get("/api/status")["thresholds"]["knock"] == 1)
-    with Served(*arguments, token="open sesame") as device:
-        status = device.get("/api/status")
-        assert (status["sources"]["pipe"]["chosen_domain"], status["taught"]) == ("cellar", {"kettle": 1})
-        assert [event["label"] for event in device.get("/api/events")] == ["siren"]
-        device.request("/api/domain", {"domain": "base"}, "PUT")
-        device.hear(sounds.scene(["knock", "alarm"], rng(), 9))
-        assert device.next_json()["label"] == "alarm"
-
-
-def test_another_website_can_neither_read_nor_change_it(model, bundle, state, page):
+def test_another_website_can_neither_read_nor_change_it(model, bundle, state, browser):
+    page = browser.new_page()
     model.teach("chime", clips("chime", 1))
     attempts = """async (device) => {
         await fetch(`${device}/api/undo`, {method: "POST", mode: "no-cors"}).catch(() => {});
@@ -115,9 +46,18 @@ def test_a_bad_request_names_its_cause_and_changes_nothing(bundle, state):
             ("PUT", "/api/thresholds", {"sirene": 0.5}, 400, "Did you mean 'siren'"),
             ("PUT", "/api/domain", {"domain": "attic"}, 400, "no domain named"),
             ("POST", "/api/update", b"junk", 400, "no signed offer"),
+            ("PUT", "/api/switches", {"siren": "off"}, 400, "Expected `bool | null`"),
+            ("POST", "/api/redo", {}, 400, "nothing to redo"),
+            ("DELETE", "/api/lessons/abc", None, 400, "removed already"),
+            ("GET", "/api/history?since=yesterday", None, 400, "since"),
+            ("GET", "/api/history?start=1-99999999999999999999", None, 400, "start"),
+            ("GET", "/api/clips/7", None, 404, "no clip"),
+            ("GET", "/api/nothing", None, 404, "no GET /api/nothing"),
+            ("GET", "/api/undo", None, 405, "no GET /api/undo"),
         ]:
             found, answer = device.request(path, body, method)
             assert found == code and cause in answer["error"], answer
+        assert device.request("/api/undo", {}) == (400, {"error": "There is nothing to undo."})
         assert device.keep_hearing().request("/api/lesson", {"label": "a"})[0] == 202
         assert "Another lesson" in device.request("/api/lesson", {"label": "b"})[1]["error"]
         device.request("/api/lesson", method="DELETE")

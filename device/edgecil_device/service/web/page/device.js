@@ -14,6 +14,8 @@ export class Locked extends Error {}
 export const device = { status: null, events: [], refresh: null };
 let writing = Promise.resolve();
 let noticeTimer = null;
+// Of the state that the notice speaks of.
+let noticeVersion = null;
 
 export async function request(method, path, body) {
   // A header holds bytes, and a token may have any letters.
@@ -55,7 +57,13 @@ export function reader() {
 export function notify(text) {
   $("notice").textContent = text;
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => ($("notice").textContent = ""), NOTICE_MS + 30 * text.length);
+  noticeVersion = null;
+  if (text) noticeTimer = setTimeout(notify, NOTICE_MS + 30 * text.length, "");
+}
+
+// Another phone may have undone what it tells of.
+export function dropStaleNotice() {
+  if (noticeVersion && noticeVersion !== device.status.state_version) notify("");
 }
 
 // Shows a failure in `errorPlace`, and says whether `job` worked.
@@ -84,7 +92,9 @@ export async function press(button, errorPlace, job) {
   setEnabled(button, true);
   const pause = new Promise((resolve) => setTimeout(resolve, DOUBLE_TAP_MS));
   await attempt(errorPlace, job);
-  await Promise.all([device.refresh(), pause]);
+  await device.refresh();
+  noticeVersion = device.status?.state_version;
+  await pause;
   button.isBusy = false;
   setEnabled(button, !button.isOff);
 }

@@ -1,7 +1,7 @@
 // Keeps the page in step with the device: its health, signing in, and the view that is open.
 import * as changes from "./changes.js";
 import * as choose from "./choosing.js";
-import { Locked, device, press, reader } from "./device.js";
+import { Locked, device, dropStaleNotice, notify, press, reader } from "./device.js";
 import { $, element } from "./dom.js";
 import * as history from "./history.js";
 import * as now from "./now.js";
@@ -78,6 +78,7 @@ async function refresh() {
     if (!answers) return;
     [device.status, device.events] = answers;
     showSignedIn(true);
+    dropStaleNotice();
     teaching.update();
     await showView();
     showStatus(device.status);
@@ -119,6 +120,7 @@ $("sign-out").onclick = () => {
   localStorage.removeItem("edgecilToken");
   location.reload();
 };
+document.querySelector("nav").onclick = () => notify("");
 addEventListener("hashchange", () => device.status && showView().catch(refresh));
 // A phone that comes out of a pocket shows the latest at once.
 document.addEventListener("visibilitychange", () => {

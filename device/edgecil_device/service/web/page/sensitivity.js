@@ -43,5 +43,5 @@ export function sensitivityControl(label, title, sensitivities, error, save) {
     slider.value = names.indexOf(sound.sensitivity);
     slider.oninput();
   }
-  return { parts: [meaning, slider, ends], reset, show };
+  return { parts: [slider, ends, meaning], reset, show };
 }
