@@ -2,6 +2,7 @@
 
 python -m tools.benchmarks [NAME]...
 
+    headline  live
     streams   decision  pretrained  startup  teach  domains  cnn14
     verbs     classifying  learning  workstation  scale  breadth
     service   recovery  latency  history  endurance  fleet
@@ -40,6 +41,7 @@ from edgecil_core.types import Floats
 from edgecil_export.export import build_bundle
 from tools.accuracy import scenes
 from tools.benchmarks import peers
+from tools.benchmarks.live import LiveBenchmarks
 from tools.benchmarks.scanning import ScanBenchmarks
 from tools.benchmarks.service import ServiceBenchmarks
 from tools.benchmarks.taught import TaughtBenchmarks
@@ -250,6 +252,7 @@ if __name__ == "__main__":
             "tc-resnet8": lambda: str(first._bundle),
         }
         groups = (
+            LiveBenchmarks(Path(scratch), DATA),
             first,
             VerbBenchmarks(Path(scratch), DATA, models),
             ScanBenchmarks(Path(scratch), DATA),
