@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+# As text, since numpy.random takes 3 MB, and listening never needs it.
+Rng: TypeAlias = "np.random.Generator"
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 # [clips, labels]

@@ -11,14 +11,14 @@ from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
-import msgspec
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from edgecil_core import defaults
 from edgecil_core.errors import EdgecilError
 from edgecil_core.redaction import host_of
 from edgecil_core.types import Seconds
+from edgecil_device.broker_settings import BrokerSettings
+from edgecil_device.news import News
 from edgecil_device.tls import describe_failure, tls_context
 
 ANSWER_SECONDS: Seconds = 10
@@ -29,18 +29,6 @@ ONLINE, OFFLINE = b"online", b"offline"
 
 class BrokerError(EdgecilError):
     """The broker is away, or did not do what it was asked. That may pass."""
-
-
-class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    # HOST, HOST:PORT, mqtt://… or, for TLS, mqtts://…
-    broker: str
-    username: str | None = None
-    password: str | None = None
-    # A certificate to trust in place of the system's. It turns TLS on.
-    ca_file: str | None = None
-    prefix: str = defaults.TOPIC_PREFIX
-    group: str = defaults.GROUP
-    home_assistant: bool = True
 
 
 def topic_word(text: str) -> str:
@@ -91,6 +79,8 @@ class Link:
         self.connected, self.connections = threading.Event(), 0
         self.problem: str | None = f"There is no answer from {self.name}."
         self.largest_packet = 2**28
+        # Of its connection and its problem.
+        self.news = News()
         self._settled, self._closed = threading.Event(), False
         self._subscriptions: list[str] = []
         self._will = self.topics.availability(device) if device else None
@@ -210,6 +200,7 @@ class Link:
             self.problem, self.connections = None, self.connections + 1
             self.connected.set()
         self._settled.set()
+        self.news.announce()
 
     def _on_availability(self, topic: str, payload: bytes) -> None:
         """The will of a connection under another id may still come, as after a change of settings."""
@@ -223,12 +214,15 @@ class Link:
     def _on_subscription(self, _: Any, __: Any, ___: int, reasons: list[Any], ____: Any) -> None:
         if refusals := [reason for reason in reasons if reason.is_failure]:
             self.problem = f"{self.name.capitalize()} refuses a subscription: {refusals[0]}."
+            self.news.announce()
 
     def _on_loss(self, *_: object) -> None:
         self.connected.clear()
         self.problem = self.problem or f"The connection to {self.name} was lost."
+        self.news.announce()
 
     def _on_failure(self, *_: object) -> None:
         # paho calls this while it handles the error, and does not pass that on.
         self.problem = f"Cannot reach {self.name}: {describe_failure(sys.exc_info()[1])}."
         self._settled.set()
+        self.news.announce()

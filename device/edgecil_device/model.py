@@ -23,8 +23,8 @@ from edgecil_device.listening.keeping import EventKeeper
 from edgecil_device.listening.listener import Listener, events_in
 from edgecil_device.listening.rules import EventRules, PerClass
 from edgecil_device.listening.stream import Decision, ScoreStream
-from edgecil_device.sources.opening import open_source
-from edgecil_device.sources.source import SourceOptions
+from edgecil_device.sources.opening import kind_of, open_source
+from edgecil_device.sources.source import Pace, SourceOptions
 from edgecil_device.state.records import DOMAIN
 from edgecil_device.state.store import Store
 from edgecil_device.teaching import editing, erasing, lessons, takes, taught_file, undoing
@@ -187,8 +187,9 @@ class Model:
         Other keywords are the fields of `SourceOptions`.
         """
         (rules := EventRules(threshold, hold, cooldown)).require_known(self.labels)
-        with open_source(input, self.sample_rate, SourceOptions(**options)) as source:
-            listener = Listener(self.watcher, source.rate, hop, rules, on_decision)
+        pace = Pace() if kind_of(input) in ("microphone", "camera") else None
+        with open_source(input, self.sample_rate, SourceOptions(**options), pace) as source:
+            listener = Listener(self.watcher, source.rate, hop, rules, on_decision, pace=pace)
             logger.info("Listening to %s.", source.name)
             if lacking := self.watcher.active.detectors.lacking:
                 logger.info("%s", advice_on(lacking))

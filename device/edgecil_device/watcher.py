@@ -18,7 +18,9 @@ from edgecil_device.state.records import Records
 from edgecil_device.state.store import Store
 
 # How soon a stream notices what another process did.
-POLL_SECONDS: Seconds = 0.25
+POLL_SECONDS: Seconds = 0.35
+# Two writes within this time may leave a file with the same stamp, as on FAT.
+_COARSEST_FILE_TIME: Seconds = 3
 # The state is read through after any write to it, and this often besides, but for at most this share of the time.
 VERIFY_SECONDS: Seconds = 86_400
 VERIFY_SHARE = 0.02
@@ -110,12 +112,16 @@ class Watcher:
 
     def _watch(self) -> None:
         verified: tuple[object, float] = None, -math.inf
-        next_chance = 0.0
+        stamp: object = None
+        next_chance = unsettled_until = 0.0
         while self._is_followed():
             time.sleep(POLL_SECONDS)
             try:
-                self.current()
-                stamp, now = self.store.stamp(), time.monotonic()
+                now = time.monotonic()
+                if stamp != (stamp := self.store.stamp()) or self._failure:
+                    unsettled_until = now + _COARSEST_FILE_TIME
+                if now < unsettled_until:
+                    self.current()
                 if now > next_chance and (stamp != verified[0] or now > verified[1] + VERIFY_SECONDS):
                     self.store.check(thoroughly=True)
                     verified = (stamp, now)

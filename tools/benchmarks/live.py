@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,12 +40,12 @@ class Usage(NamedTuple):
 def usage_of(process: int) -> Usage:
     own, cpu, wakings = Path(f"/proc/{process}"), 0.0, 0
     megabytes = int(re.findall(r"VmRSS:\s*(\d+)", (own / "status").read_text())[0]) * 1_024 / 1e6
-    children = []
+    children: list[Usage] = []
     for thread in (own / "task").iterdir():
         nanoseconds, _, slices = map(int, (thread / "schedstat").read_text().split())
         cpu, wakings = cpu + nanoseconds / 1e9, wakings + slices
         children += map(usage_of, map(int, (thread / "children").read_text().split()))
-    return Usage(*map(sum, zip((cpu, wakings, megabytes), *children, strict=True)))  # type: ignore[arg-type]
+    return Usage(*map(sum, zip((cpu, wakings, megabytes), *children, strict=True)))
 
 
 class LiveBenchmarks:
@@ -52,14 +53,14 @@ class LiveBenchmarks:
         self._folder, self._data, self._rng = folder, data, np.random.default_rng(0)
 
     def live(self) -> None:
-        """All hear the same 48 kHz source at the same time. Each has a sound server of its own, which is counted apart."""
+        """All hear the same audio at the same time, each from a 48 kHz sound server of its own."""
         for room, audio, most in (("quiet", self._quiet(), 1), ("busy", self._busy(), 1.5)):
             with parts.Mosquitto() as broker, ExitStack() as stack:
                 mqtt = f"[mqtt]\nbroker = '{broker.start().address}'"
-                rivals = {
+                rivals: dict[str, Any] = {
                     "the script": self._script,
-                    "serve": lambda env: self._served(env, ""),
-                    "serve, with a taught sound and MQTT": lambda env, mqtt=mqtt: self._served(env, mqtt, taught=True),
+                    "serve": partial(self._served, settings=""),
+                    "serve, with a taught sound and MQTT": partial(self._served, settings=mqtt, taught=True),
                 }
                 running = {}
                 for name, start in rivals.items():

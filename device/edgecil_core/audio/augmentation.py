@@ -12,7 +12,7 @@ import numpy as np
 
 from edgecil_core.audio.front_end import FrontEnd
 from edgecil_core.errors import AudioError
-from edgecil_core.types import Decibels, Floats
+from edgecil_core.types import Decibels, Floats, Rng
 
 # A recording whose peak is less far above its floor is one steady sound.
 STANDS_OUT_DB = 15.0
@@ -67,7 +67,7 @@ class Augmenter:
         self._bands = np.arange(settings.bands)
         self._ripples = np.cos(np.pi * np.outer(np.arange(1, 6), (self._bands + 0.5) / settings.bands))
 
-    def crop(self, recording: Spectrogram, at: float, rng: np.random.Generator, edge_chance: float = 0.0) -> Floats:
+    def crop(self, recording: Spectrogram, at: float, rng: Rng, edge_chance: float = 0.0) -> Floats:
         """A window that holds the point `at` of the recording's salience, and its lead.
 
         With `edge_chance` it may run past the recording's ends, as a live window does.
@@ -82,9 +82,7 @@ class Augmenter:
         crop[max(-start, 0) :][: len(part)] = part
         return crop
 
-    def view(
-        self, recording: Spectrogram, at: float, rng: np.random.Generator, other: Spectrogram | None = None
-    ) -> Floats:
+    def view(self, recording: Spectrogram, at: float, rng: Rng, other: Spectrogram | None = None) -> Floats:
         """A crop as it might be heard elsewhere, perhaps with `other` behind it."""
         mel = self.crop(recording, at, rng, edge_chance=0.25)
         if rng.random() < 0.5:
@@ -100,7 +98,7 @@ class Augmenter:
             mel += self.noise(rng, rng.uniform(*NOISE_SLOPES), power)
         return mel
 
-    def noise(self, rng: np.random.Generator, slope: float, power: float) -> Floats:
+    def noise(self, rng: Rng, slope: float, power: float) -> Floats:
         """A crop of steady noise whose mean square is `power`."""
         start = rng.integers(len(self._white_noise) - self._frames)
         colour = (self._front_end.band_hz / 1000) ** slope * self.microphone(rng)
@@ -114,12 +112,12 @@ class Augmenter:
         sources = np.clip(self._bands - bands, 0, self._bands[-1])
         return mel @ np.maximum(1 - np.abs(self._bands[:, None] - sources), 0).astype(np.float32)
 
-    def microphone(self, rng: np.random.Generator) -> Floats:
+    def microphone(self, rng: Rng) -> Floats:
         """A smooth response, as a power gain for each band."""
         decibels = rng.normal(0, rng.uniform(0, 3), len(self._ripples)) @ self._ripples
         return (10 ** (decibels / 10)).astype(np.float32)
 
-    def reverberate(self, mel: Floats, rng: np.random.Generator) -> Floats:
+    def reverberate(self, mel: Floats, rng: Rng) -> Floats:
         """Adds a room's tail, which falls by 60 dB over the reverberation time."""
         reverberation_time, wet = rng.uniform(0.15, 1.2), rng.uniform(0.1, 0.8)
         decibels = 60 * self._frame_seconds / reverberation_time * np.arange(self._frames)

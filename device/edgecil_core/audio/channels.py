@@ -38,7 +38,7 @@ class Mixer:
     def __init__(
         self, name: str, rate: int, channel: int | None = None, *, live: bool = False, centred: bool = True
     ) -> None:
-        self._name, self._rate, self._channel = name, rate, channel
+        self._name, self.rate, self._channel = name, rate, channel
         self._live, self._centred = live, centred
         self._weights: Floats | None = None
         self._offsets: Floats
@@ -77,12 +77,12 @@ class Mixer:
 
     def _offsets_after(self, frames: Floats) -> Floats:
         """The same array, unless they have moved."""
-        self._frames_seen = min(self._frames_seen, round(_OFFSET_MEMORY * self._rate)) + len(frames)
+        self._frames_seen = min(self._frames_seen, round(_OFFSET_MEMORY * self.rate)) + len(frames)
         # NumPy is slow at summing down a narrow array.
         means = np.array([channel.mean() for channel in frames.T])
         self._means += (means - self._means) * (len(frames) / self._frames_seen)
         # Over a live source's first moments, the mean may be no more than a low note.
-        unsure = self._live and self._frames_seen < self._rate
+        unsure = self._live and self._frames_seen < self.rate
         tolerance = np.maximum(frames.std(0), LEAST_OFFSET) if unsure else LEAST_OFFSET
         moved = np.abs(self._means - self._offsets) > tolerance
         return np.where(moved, self._means, self._offsets) if moved.any() else self._offsets
@@ -91,7 +91,7 @@ class Mixer:
         """The same array as before, unless they have changed."""
         judged = np.array(frames[::_JUDGED_EVERY].T, order="C")
         judged -= judged.mean(1, keepdims=True)
-        kept = math.exp(-len(frames) / self._rate / _LEVEL_MEMORY)
+        kept = math.exp(-len(frames) / self.rate / _LEVEL_MEMORY)
         self._scatter = kept * self._scatter + judged @ judged.T
         self._frames_judged = kept * self._frames_judged + judged.shape[1]
         covariance = self._scatter / self._frames_judged

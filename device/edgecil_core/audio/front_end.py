@@ -209,6 +209,8 @@ class MelStream:
         self._kept = settings.frame_length - settings.frame_hop + 1
         self._pending: Floats = np.zeros(self._kept if self._pads else 1, np.float32)
         self._used = 0
+        # The samples that a group needs beyond its own.
+        self.lead = self._kept - len(self._pending)
 
     def push(self, samples: Floats) -> Floats:
         """float32 samples to the mel power of the frames that they complete, [frames, bands]."""

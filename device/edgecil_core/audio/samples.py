@@ -1,14 +1,15 @@
 """Chunks of mono samples, and changing their rate."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from functools import cache
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
 import soxr
 
 from edgecil_core.errors import AudioError
-from edgecil_core.types import Floats
+from edgecil_core.types import Floats, Seconds
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
 CHUNK_SAMPLES = 1 << 17
@@ -27,7 +28,12 @@ def require_rate(rate: int) -> None:
 class Resampler:
     def __init__(self, source_rate: int, rate: int) -> None:
         require_rate(source_rate)
+        self._rates = source_rate, rate
         self._stream = None if source_rate == rate else soxr.ResampleStream(source_rate, rate, 1, dtype="float32")
+
+    def most_lag(self) -> Seconds:
+        """How far its output can be behind its input."""
+        return _most_lag(*self._rates) if self._stream else 0
 
     def push(self, chunk: Floats) -> Floats:
         return self._stream.resample_chunk(chunk) if self._stream else chunk
@@ -35,6 +41,14 @@ class Resampler:
     def finish(self) -> Floats:
         nothing = np.zeros(0, np.float32)
         return self._stream.resample_chunk(nothing, last=True) if self._stream else nothing
+
+
+@cache
+def _most_lag(source_rate: int, rate: int) -> Seconds:
+    """soxr gives its output in bursts, whose length only a trial shows."""
+    resampler, piece = Resampler(source_rate, rate), np.zeros(source_rate // 1_000, np.float32)
+    made = accumulate(len(resampler.push(piece)) for _ in range(1_000))
+    return max(pieces * len(piece) / source_rate - samples / rate for pieces, samples in enumerate(made, 2))
 
 
 def resample(chunks: Iterable[Floats], source_rate: int, rate: int) -> Iterator[Floats]:

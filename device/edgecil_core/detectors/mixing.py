@@ -6,9 +6,8 @@ from edgecil_core.detectors.bank import everyday_bank
 from edgecil_core.detectors.features import VIEW_SLICES, views_of
 from edgecil_core.detectors.locating import Located
 from edgecil_core.detectors.spectrum import BAND_HZ, BANDS, band_powers, power_of
-from edgecil_core.types import Floats, Integers
+from edgecil_core.types import Floats, Integers, Rng
 
-Rng = np.random.Generator
 # Every fifth view has no noise but a quiet room's.
 QUIET_EVERY = 5
 # Every fourth has made-up tones in place of the bank's noise, so that two taught sounds can be heard at once.

@@ -4,13 +4,16 @@ import base64
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
-from nacl.exceptions import CryptoError
-from nacl.signing import SigningKey, VerifyKey
 
 from edgecil_core.errors import EdgecilError
 from edgecil_core.types import PathLike
+
+# libsodium is loaded only where something is signed or checked.
+if TYPE_CHECKING:
+    from nacl.signing import SigningKey
 
 _PREFIX = "ed25519:"
 _PUBLIC_KEY = re.compile(rf"{_PREFIX}[\w-]{{43}}", re.ASCII)
@@ -18,6 +21,8 @@ _PUBLIC_KEY = re.compile(rf"{_PREFIX}[\w-]{{43}}", re.ASCII)
 
 def keygen(key: PathLike | None = None) -> str:
     """Makes a private key in the file `key`, unless there is one, and returns the public key."""
+    from nacl.signing import SigningKey
+
     if not (path := _path(key)).exists():
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
@@ -26,12 +31,14 @@ def keygen(key: PathLike | None = None) -> str:
     return public_key(require_key(key))
 
 
-def find_key(key: PathLike | None) -> SigningKey | None:
+def find_key(key: PathLike | None) -> "SigningKey | None":
     """None only where no file is named and the user has no key."""
     return require_key(key) if key is not None or _path(key).exists() else None
 
 
-def require_key(key: PathLike | None) -> SigningKey:
+def require_key(key: PathLike | None) -> "SigningKey":
+    from nacl.signing import SigningKey
+
     try:
         return SigningKey(bytes.fromhex(_path(key).read_text("ascii")))
     except FileNotFoundError as error:
@@ -40,7 +47,7 @@ def require_key(key: PathLike | None) -> SigningKey:
         raise EdgecilError(f"{_path(key)} is not a readable signing key.", "Restore it, or name another.") from error
 
 
-def public_key(key: SigningKey) -> str:
+def public_key(key: "SigningKey") -> str:
     return _PREFIX + base64.urlsafe_b64encode(bytes(key.verify_key)).decode().rstrip("=")
 
 
@@ -52,6 +59,9 @@ def clean_public_key(text: str) -> str:
 
 
 def is_signed(message: bytes, signature: bytes, key: str) -> bool:
+    from nacl.exceptions import CryptoError
+    from nacl.signing import VerifyKey
+
     try:
         VerifyKey(base64.urlsafe_b64decode(key.removeprefix(_PREFIX) + "=")).verify(message, signature)
     except (CryptoError, ValueError):

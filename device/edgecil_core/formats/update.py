@@ -5,16 +5,18 @@ The offer travels first, so that a device can refuse it without taking in the bo
 
 import base64
 import time
-from typing import Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import msgspec
-from nacl.signing import SigningKey
 
 from edgecil_core.arrays import digest
 from edgecil_core.domains.domain import Domain, DomainInfo
 from edgecil_core.errors import EdgecilError, require_range
 from edgecil_core.formats import migrations, signing, storage
 from edgecil_core.types import Buffer, PathLike
+
+if TYPE_CHECKING:
+    from nacl.signing import SigningKey
 
 FORMAT = "edgecil-update"
 MAX_BYTES = storage.MAX_RECORD_BYTES - 10_000
@@ -92,7 +94,7 @@ class Adapter(msgspec.Struct, frozen=True):
 
 
 def make_update(
-    kind: Kind, subject: str, backbone: str, body: Buffer, key: SigningKey | None, revision: int | None = None
+    kind: Kind, subject: str, backbone: str, body: Buffer, key: "SigningKey | None", revision: int | None = None
 ) -> Update:
     """By default the revision is the time in milliseconds, so a later update is a newer one."""
     revision = time.time_ns() // 10**6 if revision is None else revision

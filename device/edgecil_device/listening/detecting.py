@@ -47,6 +47,10 @@ class DetectorStream:
         if not self._is_shared:
             self._samples = np.concatenate((self._samples, samples))
 
+    def skip(self, decisions: int) -> None:
+        if not self._is_shared:
+            self._samples = self._samples[decisions * self._hop_samples :]
+
     def push(self, mel: Floats, decisions: int, scorer: DetectorScorer | None, needs_views: bool) -> list[Detection]:
         """One for each of the decisions that the model's `mel` completes. A `scorer` always needs the views."""
         needs_views = needs_views or scorer is not None

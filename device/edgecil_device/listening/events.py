@@ -116,6 +116,11 @@ class EventMaker:
     def follow(self, rules: EventRules) -> None:
         self._rules, self._closing_levels = rules, closing_levels(rules, self._labels)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no label has lately reached even half of its threshold."""
+        return not self._sounds
+
     def heard_until(self, label: str) -> Seconds:
         """The end so far of its sound, or 0."""
         return self._sounds[label].end / 1_000 if label in self._sounds else 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from edgecil_core.audio.samples import Resampler
 from edgecil_core.errors import AudioError
@@ -11,7 +12,7 @@ from edgecil_device.listening.events import EventMaker
 from edgecil_device.listening.evidence import Evidence, Witness
 from edgecil_device.listening.rules import EventRules
 from edgecil_device.listening.stream import Decision, ScoreStream
-from edgecil_device.sources.source import Block
+from edgecil_device.sources.source import Block, Pace
 from edgecil_device.watcher import Frozen, Watcher
 
 OnDecision = Callable[[Decision], None]
@@ -28,6 +29,11 @@ class _Hearing:
         self.events = EventMaker(rules, stream.window_seconds)
         self._witness = Witness(stream.step_seconds, stream.window_steps)
         self._resampler = Resampler(rate, stream.sample_rate)
+
+    @cached_property
+    def first_seconds(self) -> Seconds:
+        """The audio after which its first decision is sure to have come."""
+        return self.stream.first_seconds + self._resampler.most_lag()
 
     def push(self, samples: Floats, on_decision: OnDecision | None) -> list[Event]:
         return self._judge(self.stream.push(self._resampler.push(samples)), on_decision)
@@ -47,6 +53,7 @@ class _Hearing:
             if self._on_evidence:
                 self._on_evidence(decision.labels, evidence)
             events += self.events.push(decision, evidence)
+        self.stream.may_rest = self.events.is_idle
         return events
 
 
@@ -54,6 +61,7 @@ class Listener:
     """Takes blocks at `rate`. Each sound is reported twice: with `ongoing` at its alert, and then when it is over.
 
     A bundle of another shape hears one window beside the old one before it takes over, so no sound is cut in two.
+    With a `pace`, the audio is live: the listener says there when it next needs some, and rests in a still room.
     """
 
     def __init__(
@@ -65,8 +73,9 @@ class Listener:
         on_decision: OnDecision | None = None,
         domain_override: str | None = None,
         on_evidence: OnEvidence | None = None,
+        pace: Pace | None = None,
     ) -> None:
-        self.rate = rate
+        self.rate, self._pace = rate, pace
         self._watcher, self._hop, self._rules = watcher, hop, rules
         self._on_decision, self._on_evidence = on_decision, on_evidence
         self._samples = 0
@@ -111,13 +120,15 @@ class Listener:
         events += self._stamped(self._hearing.push(samples, self._on_decision))
         if self.stream.outdated and not self._successor:
             self._successor = self._start(self.stream.domain_override)
+        if self._pace:
+            self._pace.follow(self._zero() + self._hearing.first_seconds, self.stream.hop_seconds)
         return events
 
     def finish(self) -> list[Event]:
         return self._stamped(self._hearing.finish(self._on_decision))
 
     def _start(self, domain_override: str | None) -> _Hearing:
-        stream = ScoreStream(self._watcher, self._hop, domain_override)
+        stream = ScoreStream(self._watcher, self._hop, domain_override, rests=self._pace is not None)
         return _Hearing(stream, self._rules, self.rate, self._samples, self._on_evidence)
 
     def _zero(self) -> Seconds:

@@ -1,6 +1,7 @@
 """Samples in, scores out, in chunks of any size."""
 
 import logging
+import math
 from collections import deque
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,14 +11,16 @@ from numpy.typing import NDArray
 
 from edgecil_core.audio.channels import Mixer, as_floats, require_finite
 from edgecil_core.audio.front_end import MelStream
-from edgecil_core.domains.domain import ENTROPY, Domain
+from edgecil_core.domains.domain import ENTROPY, Domain, DomainInfo
 from edgecil_core.domains.router import PIECE_SECONDS, statistics
 from edgecil_core.errors import EdgecilError, require_range
+from edgecil_core.heads.scoring import Scorer
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.listening.backing import Backing
 from edgecil_device.listening.detecting import DetectorStream
 from edgecil_device.listening.muting import Muting
+from edgecil_device.listening.stillness import Stillness
 from edgecil_device.routing import CHECK_SECONDS, DomainTracker
 from edgecil_device.watcher import Frozen, Watcher
 
@@ -50,9 +53,12 @@ class ScoreStream:
     """Takes audio at the model's rate. `hop` is rounded to whole steps, and is at least one.
 
     It follows an update to a bundle of the same shape. After any other, it goes on with the old one, as `outdated`.
+    One that `rests` repeats its last decision while the room is still, for as long as `may_rest` is set.
     """
 
-    def __init__(self, watcher: Watcher | Frozen, hop: Seconds, domain_override: str | None = None) -> None:
+    def __init__(
+        self, watcher: Watcher | Frozen, hop: Seconds, domain_override: str | None = None, rests: bool = False
+    ) -> None:
         self._watcher = watcher
         self.active = watcher.follow(self)
         self.outdated = False
@@ -74,6 +80,14 @@ class ScoreStream:
         self._backing: Backing | None = None
         self._muting: Muting | None = None
         self._steps = 0
+        self.hop_seconds = self.hop_steps * self.step_seconds
+        # The audio that its first decision needs.
+        self.first_seconds = self.hop_seconds + self._mel.lead / self.sample_rate
+        settling = math.ceil((graph.memory + graph.window) / self.hop_steps)
+        self._stillness = Stillness(front_end, self.hop_steps * graph.stride, settling) if rests else None
+        self.may_rest = False
+        # The last decision that was worked out, and what scored it.
+        self._last: tuple[Decision, Scorer] | None = None
 
         self._tracker = DomainTracker()
         self._check_steps = self.hop_steps * max(round(CHECK_SECONDS / self.step_seconds / self.hop_steps), 1)
@@ -120,9 +134,34 @@ class ScoreStream:
     def _decide(self, mel: Floats) -> list[Decision]:
         info = self._follow_domain().info
         scorer = self.active.scorer(info.name)
+        levels = self._embedder.front_end.levels(mel, self._stride).reshape(-1, self.hop_steps)
+        if last := self._decision_to_repeat(mel, scorer):
+            self._detecting.skip(len(levels))
+            decisions = [last._replace(time=self._advance(), levels=own) for own in levels]
+        else:
+            decisions = self._work_out(mel, levels, info, scorer)
+            self._last = decisions[-1], scorer
+        if len(mel) >= self._kept_frames:
+            self._recent = deque([mel[-self._kept_frames :].copy()], self._recent.maxlen)
+        else:
+            self._recent.append(mel)
+        return decisions
+
+    def _decision_to_repeat(self, mel: Floats, scorer: Scorer) -> Decision | None:
+        """The backbone keeps the contexts that it had. They are of audio that sounds like what it then skips."""
+        if not (self._stillness and self._last):
+            return None
+        if scorer is not self._last[1]:
+            self._stillness.reset()
+        return self._last[0] if self._stillness.hear(mel) and self.may_rest else None
+
+    def _advance(self) -> Seconds:
+        self._steps += self.hop_steps
+        return self._steps * self._step_samples / self.sample_rate
+
+    def _work_out(self, mel: Floats, all_levels: Floats, info: DomainInfo, scorer: Scorer) -> list[Decision]:
         hop, detectors = self.hop_steps, self.active.detector_scorer(info.name)
         detections = iter(self._detecting.push(mel, len(mel) // (hop * self._stride), detectors, scorer.needs_views))
-        all_levels = self._embedder.front_end.levels(mel, self._stride).reshape(-1, hop)
         decisions: list[Decision] = []
         for windows in self._embedder.push(mel, hop):
             detected = list(islice(detections, len(windows.embeddings)))
@@ -139,9 +178,8 @@ class ScoreStream:
             if detectors and by_window is not None:
                 by_window = by_window * detectors.window_mask if detectors.needs_window else None
             for i, embedding in enumerate(windows.embeddings):
-                self._steps += hop
                 decision = Decision(
-                    self._steps * self._step_samples / self.sample_rate,
+                    self._advance(),
                     scorer.labels,
                     info.name,
                     info.embedding_id,
@@ -152,10 +190,6 @@ class ScoreStream:
                     *detected[i],
                 )
                 decisions.append(decision)
-        if len(mel) >= self._kept_frames:
-            self._recent = deque([mel[-self._kept_frames :].copy()], self._recent.maxlen)
-        else:
-            self._recent.append(mel)
         return decisions
 
     def _check_domain(self) -> None:

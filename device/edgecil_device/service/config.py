@@ -17,7 +17,7 @@ from edgecil_core.formats.signing import clean_public_key
 from edgecil_core.formats.starter import NAME
 from edgecil_core.labels import clean_label
 from edgecil_core.types import PathLike, Seconds
-from edgecil_device.broker import BrokerSettings
+from edgecil_device.broker_settings import BrokerSettings
 from edgecil_device.sources.opening import kind_of
 from edgecil_device.sources.source import SourceOptions
 from edgecil_device.state.folder import StateFolder

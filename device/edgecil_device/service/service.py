@@ -8,46 +8,44 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
-
-import msgspec
+from typing import TYPE_CHECKING, Any, Self
 
 from edgecil_core.errors import EdgecilError, StateError
 from edgecil_core.formats.starter import open_model
 from edgecil_core.types import Seconds
 from edgecil_device import bandwidth
 from edgecil_device.active_model import ModelChoice, label_filter_of
-from edgecil_device.broker import BrokerSettings, Link
 from edgecil_device.event import Event
 from edgecil_device.listening.keeping import EventKeeper
 from edgecil_device.model import Model
+from edgecil_device.news import News
 from edgecil_device.service import clips, systemd
 from edgecil_device.service.activity import ActivityMeter
-from edgecil_device.service.config import Config
+from edgecil_device.service.config import Config, WebhookSettings
 from edgecil_device.service.controls import Controls
 from edgecil_device.service.live_teaching import LiveTeaching
-from edgecil_device.service.receivers.discovery import DeviceTopics
 from edgecil_device.service.receivers.event_log import EventLog
 from edgecil_device.service.receivers.outbox import Outbox
-from edgecil_device.service.receivers.sensors import Sensors
 from edgecil_device.service.receivers.unsent import UnsentEvents
-from edgecil_device.service.receivers.webhook import Webhook
 from edgecil_device.service.source_pipeline import SourcePipeline
 from edgecil_device.service.source_reader import DEAF_SECONDS, SourceReader
 from edgecil_device.sources.choosing import note_twins
-from edgecil_device.sources.source import Block
+from edgecil_device.sources.source import LONGEST_BLOCK, Block
 from edgecil_device.state.events import id_after
 from edgecil_device.state.store import Store
 from edgecil_device.teaching import erasing
 from edgecil_device.teaching.feedback import advice_on
-from edgecil_device.updates.agent import Agent
 from edgecil_device.updates.trust import note_configured_keys
 from edgecil_device.watcher import Watcher
+
+if TYPE_CHECKING:
+    from edgecil_device.broker import Link
 
 RECENT_EVENTS = 50
 _TICK_SECONDS: Seconds = 0.2
 _FLUSH_SECONDS: Seconds = 2
 _TIDY_SECONDS: Seconds = 60
+_WATCHDOG_SECONDS: Seconds = 1
 
 logger = logging.getLogger("edgecil")
 
@@ -76,6 +74,8 @@ class Service:
         self.ended, self.fault = threading.Event(), ""
         self._has_work = threading.Event()
         self._deaf = threading.Event()
+        # Of the state, and of the sources' conditions.
+        self._news = News()
         self._worked = time.monotonic()
         self.pipelines: dict[str, SourcePipeline] = {}
         note_twins(source.input for source in config.source if source.input)
@@ -91,10 +91,10 @@ class Service:
         self._cutters = {name: clips.ClipCutter(clip_outbox.put) for name in self.pipelines if config.clips.enabled}
         self._keeper, self._event_keeper = Outbox("state", self._keep), EventKeeper(self.watcher)
         self._of_alerts = [Outbox("output", on_event)] if on_event else []
-        self._of_alerts += [Outbox("webhook", Webhook(config.webhook).post)] if config.webhook else []
+        self._of_alerts += [_webhook(config.webhook)] if config.webhook else []
         self._of_ends = [Outbox("log", log.write)]
         self._jobs: list[Callable[[threading.Event], None]] = [self._keep_up, self._tidy_clips]
-        self.link = self._join_broker(config.mqtt) if config.mqtt else None
+        self.link = self._join_broker() if config.mqtt else None
         receivers = [*self._of_alerts, *self._of_ends]
         self.outboxes: list[Outbox[Any]] = [self._keeper, *receivers, *([clip_outbox] if self._cutters else [])]
         self._unsent = UnsentEvents(store, config.scope, [outbox for outbox in receivers if outbox.name != "output"])
@@ -107,6 +107,7 @@ class Service:
         self._exit, stopping = ExitStack(), threading.Event()
         if self.link:
             self._exit.enter_context(self.link)
+        self._exit.callback(self._news.announce)
         self._exit.callback(stopping.set)
         for job in (*self._jobs, *(outbox.run for outbox in self.outboxes)):
             self._start(job, stopping)
@@ -151,32 +152,46 @@ class Service:
         return thread
 
     def _work(self, stopping: threading.Event) -> None:
-        fed_watchdog = 0.0
+        fed_watchdog, conditions, had_work = 0.0, None, False
         while not stopping.is_set():
-            self._has_work.wait(_TICK_SECONDS)
+            # While audio comes, only that wakes it.
+            had_work = self._has_work.wait(_TICK_SECONDS + had_work * LONGEST_BLOCK)
             self._has_work.clear()
             for name, pipeline in self.pipelines.items():
-                if block := pipeline.reader.take():
-                    self._has_work.set()
-                    if isinstance(block, Block):
-                        seconds = (block.end - block.start) / len(self.pipelines)
-                        self.activity.add_audio(seconds, self.watcher.active.revision)
-                        if self._cutters:
-                            self._cutters[name].add_audio(block)
-                    pipeline.hear(block, self.controls.rules, self.controls.domain_of(name))
+                self._take_from(name, pipeline)
+            was_stuck = time.monotonic() - self._worked > DEAF_SECONDS
             self._worked = time.monotonic()
-            if self._worked - fed_watchdog > _TICK_SECONDS:
+            latest = self.watcher.active.token, self.watcher.problem, [x.condition() for x in self.pipelines.values()]
+            if latest != conditions or was_stuck:
+                conditions = latest
+                self._news.announce()
+            if self._worked - fed_watchdog > _WATCHDOG_SECONDS:
                 fed_watchdog = self._worked
                 systemd.notify("WATCHDOG=1")
         for pipeline in self.pipelines.values():
             pipeline.finish()
 
+    def _take_from(self, name: str, pipeline: SourcePipeline) -> None:
+        """One block, so that each source gets its turn."""
+        if not (block := pipeline.reader.take()):
+            return
+        if pipeline.reader.has_more:
+            self._has_work.set()
+        if isinstance(block, Block):
+            self.activity.add_audio((block.end - block.start) / len(self.pipelines), self.watcher.active.revision)
+            if self._cutters:
+                self._cutters[name].add_audio(block)
+        pipeline.hear(block, self.controls.rules, self.controls.domain_of(name))
+
     def _keep_up(self, stopping: threading.Event) -> None:
         """Logs changes of health."""
         said: dict[str, str | None] = {}
         warned: set[tuple[str, str]] = set()
+        bell = self._news.subscribe(threading.Event())
+        if self.link:
+            self.link.news.subscribe(bell)
         stopping.wait(_FLUSH_SECONDS)
-        while not stopping.wait(_TICK_SECONDS):
+        while not stopping.is_set():
             with suppress(StateError):
                 self._unsent.forget_sent()
             problems = {name: pipeline.reader.problem for name, pipeline in self.pipelines.items()}
@@ -188,6 +203,8 @@ class Service:
                 if (warning := pipeline.warning()) and (name, warning) not in warned:
                     logger.warning("%s: %s %s", name, warning, bandwidth.HINT)
                     warned.add((name, warning))
+            bell.wait(_TICK_SECONDS if self._unsent.are_stored else None)
+            bell.clear()
 
     def _tidy_clips(self, stopping: threading.Event) -> None:
         self._clips.tidy()
@@ -214,21 +231,23 @@ class Service:
         else:
             self.recent = [event if alert.id == event.id else alert for alert in self.recent]
 
-    def _join_broker(self, settings: BrokerSettings) -> Link:
-        link = Link(settings, self.name, self.config.identity)
-        topics = DeviceTopics(link.topics, self.name)
-        sensors = Sensors(link, topics, self.pipelines, self.watcher, self.controls, settings.home_assistant)
+    def _join_broker(self) -> "Link":
+        from edgecil_device.service.receivers.mqtt import Mqtt  # Late, as is the webhook: each takes megabytes.
 
-        def deliver(event: Event) -> None:
-            link.deliver(f"{topics.root}/{'events' if event.ongoing else 'ended'}", msgspec.json.encode(event.fields()))
-            if event.ongoing:
-                sensors.announce(event)
-
+        mqtt = Mqtt(
+            self.config, self.model, self.pipelines, self.controls, self._news, self.problem, self.activity.read
+        )
         # Apart, so that a broker that refuses the ends holds up no alert.
-        self._of_alerts.append(Outbox("broker", deliver))
-        self._of_ends.append(Outbox("ends topic", deliver))
-        self._jobs += [sensors.run, Agent(link, self.model.installer, self.name, self.problem, self.activity.read).run]
-        return link
+        self._of_alerts.append(Outbox("broker", mqtt.deliver))
+        self._of_ends.append(Outbox("ends topic", mqtt.deliver))
+        self._jobs += mqtt.jobs
+        return mqtt.link
+
+
+def _webhook(settings: WebhookSettings) -> Outbox[Event]:
+    from edgecil_device.service.receivers.webhook import Webhook
+
+    return Outbox("webhook", Webhook(settings).post)
 
 
 def _last_id_in(store: Store) -> int:

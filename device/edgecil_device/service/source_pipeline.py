@@ -49,7 +49,9 @@ class SourcePipeline:
         if isinstance(block, Break):
             return
         if self._listener is None:
-            self._listener = Listener(self._watcher, block.rate, self._hop, rules, self._note, domain_override)
+            self._listener = Listener(
+                self._watcher, block.rate, self._hop, rules, self._note, domain_override, pace=self.reader.pace
+            )
             self._is_narrow = False
         self._listener.follow(rules, domain_override)
         self._heard = block.end
@@ -67,6 +69,10 @@ class SourcePipeline:
         brief = (label for label, until in self._on_until.copy().items() if until > time.monotonic())
         lasting = listener.sounding() if (listener := self._listener) else ()
         return {*brief, *(label for label in lasting if label not in self._hush.held)}
+
+    def condition(self) -> object:
+        """All that the sensors and the log show of it, but for its level."""
+        return self.reader.problem, self._is_narrow, self.sounding()
 
     def warning(self) -> str | None:
         """What it will miss, though it is healthy."""
@@ -118,7 +124,7 @@ class SourcePipeline:
         self.decisions += 1
         if self._listener and int(decision.time) in BAND_CHECK_SECONDS and not self._is_narrow:
             self._check_band(self._listener.stream)
-        self._power += 10 ** (float(decision.levels[-1]) / 10)
+        self._power += 10 ** (decision.levels.item(-1) / 10)
         self._steps += 1
 
     def _check_band(self, stream: ScoreStream) -> None:

@@ -7,10 +7,10 @@ from collections import deque
 from typing import NamedTuple
 
 from edgecil_core.errors import EdgecilError
-from edgecil_core.types import Seconds
+from edgecil_core.types import Floats, Seconds
 from edgecil_device.service.config import SourceSettings
 from edgecil_device.sources.opening import kind_of, open_source
-from edgecil_device.sources.source import Block
+from edgecil_device.sources.source import LONGEST_BLOCK, Block, Pace
 
 # A source that gives nothing, or nothing but one value, for this long is unhealthy.
 DEAF_SECONDS: Seconds = 3
@@ -38,6 +38,7 @@ class SourceReader:
         self.seconds: Seconds = 0
         self.dropped: Seconds = 0
         self.failures = 0
+        self.pace = Pace()
         self._held: deque[Block | Break] = deque()
         self._room = threading.Condition()
         self._failure: str | None = "It has given no audio yet."
@@ -49,6 +50,10 @@ class SourceReader:
         if self._failure or now - self._arrived > DEAF_SECONDS:
             return self._failure or "It has stopped giving audio."
         return "It gives nothing but zeros. It may be muted." if now - self._varied > DEAF_SECONDS else None
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._held)
 
     def run(self, stopping: threading.Event) -> None:
         comes_back = kind_of(self._settings.input) in ("microphone", "camera")
@@ -75,7 +80,8 @@ class SourceReader:
     def _read(self, stopping: threading.Event) -> bool:
         """Whether its audio came to an end."""
         settings = self._settings
-        with open_source(settings.input, self._model_rate, settings) as source:
+        self.pace.start = self.seconds
+        with open_source(settings.input, self._model_rate, settings, self.pace) as source:
             opened = time.monotonic()
             is_microphone = kind_of(settings.input) == "microphone"
             # One that was all zeros before has to prove itself.
@@ -83,8 +89,9 @@ class SourceReader:
             logger.log(logging.DEBUG if self.seconds else logging.INFO, "Listening to %s.", source.name)
             for block in source.blocks(self.seconds):
                 self._arrived, self._failure = block.arrived, None
-                if block.samples.max() != block.samples.min():
-                    self._varied = block.arrived
+                if _varies(block.samples):
+                    # It may have done so only at its start.
+                    self._varied = block.arrived - min(block.end - block.start, LONGEST_BLOCK)
                 self._put(block)
                 if stopping.is_set() or (is_microphone and block.arrived - max(self._varied, opened) > REOPEN_SECONDS):
                     return False
@@ -107,3 +114,7 @@ class SourceReader:
         while self._held and time.monotonic() - self._held[0].arrived > MOST_DELAY:
             if isinstance(oldest := self._held.popleft(), Block):
                 self.dropped += oldest.end - oldest.start
+
+
+def _varies(samples: Floats) -> bool:
+    return samples[0] != samples[-1] or samples.max() != samples.min()

@@ -7,9 +7,9 @@ empty object, and interleaved float32 samples. Either line may be an error inste
 import contextlib
 import json
 import os
-import queue
 import sys
 import threading
+import time
 from typing import Any, NoReturn
 
 BLOCK_SECONDS = 0.05
@@ -30,29 +30,48 @@ def main() -> None:
     _write_line(microphones=_microphones(sounddevice))
     if not (request := sys.stdin.readline()):
         os._exit(0)
-    blocks: queue.Queue[bytes] = queue.Queue(round(BACKLOG_SECONDS / BLOCK_SECONDS))
-
-    def keep(samples: Any, *_: object) -> None:
-        with contextlib.suppress(queue.Full):
-            blocks.put_nowait(bytes(samples))
-
     name, index, rate, channels = json.loads(request)
+    outlet = _Outlet(4 * channels * rate * BACKLOG_SECONDS)
     try:
         block = round(rate * BLOCK_SECONDS)
-        stream = sounddevice.RawInputStream(rate, block, index, channels, "float32", "high", callback=keep)
+        stream = sounddevice.RawInputStream(rate, block, index, channels, "float32", "high", callback=outlet.feed)
         stream.start()
     except sounddevice.PortAudioError as error:
         if _DEVICE_UNAVAILABLE in error.args:
             _fail(f"The microphone {name!r} is busy.", "Stop the program that holds it.")
         _fail(f"Cannot open the microphone {name!r}: {error}.", "Check that no other program holds it.")
     watchdog.cancel()
-    with contextlib.suppress(queue.Empty, BrokenPipeError):
+    with contextlib.suppress(BrokenPipeError):
         _write_line()
-        while True:
-            sys.stdout.buffer.write(blocks.get(timeout=STALL_SECONDS))
-            sys.stdout.buffer.flush()
+        outlet.open()
+        while (left := outlet.last_fed + STALL_SECONDS - time.monotonic()) > 0:
+            time.sleep(left)
     # An orderly exit would wait for a frozen stream for ever.
     os._exit(1)
+
+
+class _Outlet:
+    """Writes samples on PortAudio's own thread, which saves waking another. So it must never wait for the reader."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._backlog, self._is_open = most_bytes, bytearray(), False
+        self.last_fed = time.monotonic()
+
+    def open(self) -> None:
+        os.set_blocking(sys.stdout.fileno(), False)
+        self._is_open, self.last_fed = True, time.monotonic()
+
+    def feed(self, samples: Any, *_: object) -> None:
+        self.last_fed = time.monotonic()
+        if len(self._backlog) < self._most_bytes:
+            self._backlog += samples
+        try:
+            if self._is_open:
+                del self._backlog[: os.write(sys.stdout.fileno(), self._backlog)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            os._exit(1)
 
 
 def _microphones(sounddevice: Any) -> list[dict[str, object]]:

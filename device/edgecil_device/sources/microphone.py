@@ -18,12 +18,14 @@ from edgecil_core.errors import AudioError, EdgecilError
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.sources import capture
 from edgecil_device.sources.choosing import Microphone, choose, names_of, with_sound_cards
-from edgecil_device.sources.source import Source, read_pcm
+from edgecil_device.sources.source import Pace, Source, read_pcm
 
 # Sound servers offer 32 channels or more, whatever the microphone has.
 MOST_REAL_CHANNELS = 16
 _SOUND_SERVERS = ("default", "pulse", "pipewire")
 _SERVER_RATE = 48_000
+_ALSA_SETTINGS = ("~/.asoundrc", "~/.config/alsa/asoundrc", "/etc/asound.conf")
+_PIPE_BYTES = 1 << 20
 # -P keeps this package's other modules off the path.
 _CAPTURE = [sys.executable, "-P", str(Path(capture.__file__))]
 
@@ -36,24 +38,25 @@ def list_microphones() -> list[str]:
 
 
 @contextmanager
-def open_microphone(name: str | None, channel: int | None) -> Iterator[Source]:
+def open_microphone(name: str | None, channel: int | None, pace: Pace | None = None) -> Iterator[Source]:
     """None is the default one."""
     with _started(_CAPTURE) as process:
         microphone = choose(_microphones_of(process), name)
         is_real = microphone.channels <= MOST_REAL_CHANNELS
         channels = microphone.channels if is_real else _server_channels(microphone)
-        if is_real or channels is None or channels <= 2:
+        # Through PortAudio, a server would mix an array's channels together, and its playback with them.
+        if is_real or channels is None or (channels <= 2 and _has_own_alsa_settings()):
             channels = channels or max(channel or 0, 2)
             request = json.dumps([microphone.name, microphone.index, microphone.rate, channels])
             with suppress(BrokenPipeError):
                 cast(IO[bytes], process.stdin).write(f"{request}\n".encode())
             _answer_of(process)
-            yield _source(process, microphone.name, microphone.rate, channels, channel)
+            yield _source(process, microphone.name, microphone.rate, channels, channel, pace)
             return
-    # Through PortAudio, the server would mix an array's channels together, and its playback with them.
+    # The server's own recorder takes a sixth of the memory, and less time.
     form = ["--raw", "--format=float32ne", f"--rate={_SERVER_RATE}", f"--channels={channels}", "--no-remap"]
     with _started(["parec", *form, f"--latency-msec={round(1000 * capture.BLOCK_SECONDS)}"]) as process:
-        yield _source(process, microphone.name, _SERVER_RATE, channels, channel, capture.STALL_SECONDS)
+        yield _source(process, microphone.name, _SERVER_RATE, channels, channel, pace, capture.STALL_SECONDS)
 
 
 def _source(
@@ -62,14 +65,33 @@ def _source(
     rate: int,
     channels: int,
     channel: int | None,
+    pace: Pace | None,
     patience: Seconds | None = None,
 ) -> Source:
+    pipe = cast(IO[bytes], process.stdout).fileno()
+    pace = pace if _widen(pipe) else None
+
     def chunks() -> Iterator[Floats]:
         mixer = Mixer(f"the microphone {name!r}", rate, channel, live=True)
-        yield from read_pcm(cast(IO[bytes], process.stdout).fileno(), np.float32, channels, mixer, patience)
+        yield from read_pcm(pipe, np.float32, channels, mixer, patience, pace)
         raise AudioError(f"The microphone {name!r} stopped giving audio.", "Plug it in again.")
 
     return Source(f"{name} at {rate} Hz", chunks(), rate)
+
+
+def _widen(pipe: int) -> bool:
+    """Whether it now holds all that comes while its reader sleeps."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            return bool(fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES))
+    return False
+
+
+def _has_own_alsa_settings() -> bool:
+    """A name such as `default` may then mean something other than the sound server."""
+    return any(Path(path).expanduser().exists() for path in _ALSA_SETTINGS)
 
 
 def _server_channels(microphone: Microphone) -> int | None:

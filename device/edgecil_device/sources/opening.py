@@ -12,18 +12,20 @@ from edgecil_core.audio.reading import on_channel, read_chunks
 from edgecil_core.redaction import looks_like_address
 from edgecil_core.types import Audio
 from edgecil_device.sources.microphone import open_microphone
-from edgecil_device.sources.source import Source, SourceOptions, read_pcm
+from edgecil_device.sources.source import Pace, Source, SourceOptions, read_pcm
 
 STANDARD_INPUT = 0
 Kind = Literal["microphone", "camera", "pipe", "recording"]
 
 
 @contextmanager
-def open_source(source: Audio | None, model_rate: int, options: SourceOptions) -> Iterator[Source]:
+def open_source(
+    source: Audio | None, model_rate: int, options: SourceOptions, pace: Pace | None = None
+) -> Iterator[Source]:
     """None is the default microphone."""
     kind = kind_of(source)
     if kind == "microphone":
-        with open_microphone(cast(str | None, source), options.channel) as microphone:
+        with open_microphone(cast(str | None, source), options.channel, pace) as microphone:
             yield microphone
     elif kind == "camera":
         from edgecil_device.sources.camera import open_camera  # Late: a microphone needs no decoder.

@@ -1,5 +1,6 @@
 """An open source, and the settings that describe one."""
 
+import math
 import os
 import select
 import time
@@ -17,6 +18,9 @@ from edgecil_core.errors import require_range
 from edgecil_core.types import Floats, Seconds
 
 _READ_BYTES = 1 << 18
+# That a paced source gives. With longer ones, it would take longer to notice that it has died.
+LONGEST_BLOCK: Seconds = 0.5
+_ROUNDING: Seconds = 1e-7
 
 
 class SourceOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -55,6 +59,26 @@ class Block(NamedTuple):
         return time.time() - (time.monotonic() - self.arrived) - (self.end - moment)
 
 
+class Pace:
+    """When a listener can next decide. A microphone that heeds this wakes it once a decision, and no later."""
+
+    def __init__(self) -> None:
+        # Where the source that is open now began, in the time of its blocks.
+        self.start: Seconds = 0
+        self._beat: tuple[Seconds, Seconds] | None = None
+
+    def follow(self, moment: Seconds, hop: Seconds) -> None:
+        """A decision can be made at `moment`, and every `hop` from there."""
+        self._beat = moment, hop / math.ceil(hop / LONGEST_BLOCK)
+
+    def missing(self, heard: Seconds) -> Seconds:
+        """The audio that must follow what was `heard` since the source opened."""
+        if not self._beat:
+            return 0
+        moment, period = self._beat
+        return period - (self.start + heard + _ROUNDING - moment) % period + _ROUNDING
+
+
 class Source(NamedTuple):
     name: str
     # Mono. They end only where the audio has an end. A live source that breaks off raises an `AudioError`.
@@ -72,15 +96,30 @@ class Source(NamedTuple):
 
 
 def read_pcm(
-    descriptor: int, dtype: DTypeLike, channels: int, mixer: Mixer, patience: Seconds | None = None
+    descriptor: int,
+    dtype: DTypeLike,
+    channels: int,
+    mixer: Mixer,
+    patience: Seconds | None = None,
+    pace: Pace | None = None,
 ) -> Iterator[Floats]:
-    """Whatever has arrived, without waiting for more. It ends if nothing comes for `patience`."""
+    """Whatever has arrived, or with a `pace` all that the next decision needs. It ends after a pause of `patience`."""
     frame_bytes, data = np.dtype(dtype).itemsize * channels, b""
-    while patience is None or select.select([descriptor], [], [], patience)[0]:
+    frames, wanted, slept = 0, 1, 0.0
+    while patience is None or select.select([descriptor], [], [], patience - slept)[0]:
         if not (arrived := os.read(descriptor, _READ_BYTES)):
-            return
+            break
+        data, slept, read_at = data + arrived, 0, time.monotonic()
         # A read may end inside a sample.
-        data += arrived
-        whole = len(data) - len(data) % frame_bytes
-        yield mixer.push(np.frombuffer(data[:whole], dtype).reshape(-1, channels))
-        data = data[whole:]
+        if (count := len(data) // frame_bytes) < wanted:
+            continue
+        yield mixer.push(np.frombuffer(data, dtype, count * channels).reshape(-1, channels))
+        data, frames = data[count * frame_bytes :], frames + count
+        if pace:
+            missing = pace.missing(frames / mixer.rate)
+            wanted = max(round(missing * mixer.rate), 1)
+            # After a full read, more is waiting.
+            if len(arrived) < _READ_BYTES:
+                time.sleep(slept := max(read_at + missing - time.monotonic(), 0))
+    if count := len(data) // frame_bytes:
+        yield mixer.push(np.frombuffer(data, dtype, count * channels).reshape(-1, channels))

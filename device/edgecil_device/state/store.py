@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from edgecil_core.errors import EdgecilError, StateError
@@ -41,8 +42,7 @@ class Store:
 
     def stamp(self) -> object:
         """Differs whenever either file was written to, or tampered with."""
-        found = (path.stat() for path in (self.folder.main, self.folder.backup) if path.exists())
-        return [(x.st_ino, x.st_size, x.st_mtime_ns) for x in found]
+        return _stamp_of(self.folder.main), _stamp_of(self.folder.backup)
 
     def token(self) -> str:
         """That of the records, without listing them."""
@@ -138,3 +138,11 @@ class Store:
             if self._may_mend and self.folder.leftovers():
                 with self.folder.locked():
                     remove_files(*([] if self.folder.main.exists() else self.folder.leftovers()))
+
+
+def _stamp_of(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,8 +1,9 @@
 """Taught classes as one small file, for another device with the same backbone."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 import numpy as np
-from nacl.signing import SigningKey
 
 from edgecil_core.domains.domain import BASE
 from edgecil_core.errors import EdgecilError
@@ -13,6 +14,9 @@ from edgecil_core.types import Buffer, PathLike
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.limits import MAX_TAUGHT_FILE_BYTES, require_few_examples
 from edgecil_device.state.history import Examples, Teach
+
+if TYPE_CHECKING:
+    from nacl.signing import SigningKey
 
 FORMAT = "edgecil-taught"
 
@@ -39,7 +43,7 @@ def require_usable(change: Teach, active: ActiveModel, name: str) -> None:
         raise EdgecilError(f"{name} holds no usable examples.", "Save it again.")
 
 
-def as_update(change: Teach, key: SigningKey | None, revision: int | None = None) -> Update:
+def as_update(change: Teach, key: "SigningKey | None", revision: int | None = None) -> Update:
     subject = ", ".join(dict.fromkeys(examples.label or "the background" for examples in change.examples))
     return make_update("classes", subject, "", msgspec.msgpack.encode(change), key, revision)
 

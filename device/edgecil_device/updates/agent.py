@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS: Seconds = 30
 RETRY_SECONDS: Seconds = 20
 # A broker drops messages for a client that has too many waiting.
 PIECES_AT_ONCE = 32
-_LOOK_SECONDS: Seconds = 0.5
+_PENDING_SECONDS: Seconds = 0.5
 
 logger = logging.getLogger("edgecil")
 
@@ -45,18 +45,20 @@ class Agent:
         # Sendings that failed for a cause that may pass, or wait behind one that did; and when to try them again.
         self._pending: set[str] = set()
         self._retry_at = 0.0
-        self._woken = threading.Event()
+        # Set it when the device's state or its problem has changed, or it should stop.
+        self.bell = threading.Event()
         self._reported: tuple[object, float] = None, -math.inf
         self._revision, self._revision_since = 0, time.monotonic()
         # As of the state's token.
         self._trusted: list[str] = []
         self._token = ""
         link.watch(f"{link.topics.group}/offers/+", self._on_offer)
+        link.news.subscribe(self.bell)
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
-            self._woken.wait(_LOOK_SECONDS)
-            self._woken.clear()
+            self.bell.wait(min(self._pause(), _PENDING_SECONDS) if self._pending else self._pause())
+            self.bell.clear()
             if self._link.connected.is_set():
                 with suppress(BrokerError, StateError):
                     self._take_updates()
@@ -70,7 +72,7 @@ class Agent:
                 self._postings[topic] = posting, self._link.connections
         except (msgspec.DecodeError, ValueError, EdgecilError):
             self._postings.pop(topic, None)
-        self._woken.set()
+        self.bell.set()
 
     def _take_updates(self) -> None:
         if (token := self._installer.watcher.current().token) != self._token:
@@ -130,13 +132,16 @@ class Agent:
                 break
         return body
 
+    def _pause(self) -> Seconds:
+        """Between reports. Just after an update, a staged rollout may be watching the rates."""
+        return min(max((time.monotonic() - self._revision_since) / 10, 1), HEARTBEAT_SECONDS)
+
     def _report(self) -> None:
         report = make_report(self._name, self._installer, self._problem(), self._activity(), self._answers)
         news = msgspec.structs.replace(report, last_contact=self._link.connections, activity=None)
-        # Just after an update, a staged rollout may be watching the rates.
         if report.revision != self._revision:
             self._revision, self._revision_since = report.revision, time.monotonic()
-        pause = min(max((time.monotonic() - self._revision_since) / 10, 1), HEARTBEAT_SECONDS)
-        if news != self._reported[0] or time.monotonic() > self._reported[1] + pause:
+        # Half a pause, since the pause has grown while it waited.
+        if news != self._reported[0] or time.monotonic() > self._reported[1] + self._pause() / 2:
             self._link.publish(self._link.topics.report(self._name), msgspec.json.encode(report), retain=True)
             self._reported = news, time.monotonic()

@@ -1,17 +1,19 @@
-"""A web server on a thread of its own."""
+"""A web server on a thread of its own. It is not even loaded until someone connects."""
 
 import logging
+import select
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-import uvicorn
-from starlette.types import ASGIApp
+from typing import TYPE_CHECKING
 
 from edgecil_core.errors import EdgecilError
 
-_CLOSING_SECONDS = 1
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+CLOSING_SECONDS = 1
 
 
 def bound(host: str, port: int) -> socket.socket:
@@ -23,24 +25,24 @@ def bound(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
-    settings = uvicorn.Config(
-        app,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="critical",
-        proxy_headers=False,
-        timeout_graceful_shutdown=_CLOSING_SECONDS,
-    )
-    server = uvicorn.Server(settings)
+def serving(make_app: Callable[[], "ASGIApp"], listener: socket.socket) -> Iterator[None]:
     (host, port, *_) = listener.getsockname()
     # Accepted connections inherit it. Without it, an answer's second packet waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+    # Closing the one makes the other readable, which both `select` and an event loop can wait for.
+    stopper, stopped = socket.socketpair()
+
+    def serve() -> None:
+        with stopped:
+            if stopped not in select.select([listener, stopped], [], [])[0]:
+                from edgecil_device.web.quiet_server import QuietServer
+
+                QuietServer(make_app(), stopped, CLOSING_SECONDS).run([listener])
+
+    (thread := threading.Thread(target=serve, daemon=True)).start()
     logging.getLogger("edgecil").info("The page is at http://%s:%d/", f"[{host}]" if ":" in host else host, port)
     try:
         yield
     finally:
-        server.should_exit = True
-        thread.join(2 * _CLOSING_SECONDS)
+        stopper.close()
+        thread.join(2 * CLOSING_SECONDS)

@@ -15,7 +15,8 @@ from edgecil_core.formats import signing, storage
 from edgecil_core.formats.bundle import open_bundle
 from edgecil_core.formats.update import Update, make_update, open_update
 from edgecil_core.types import PathLike, Seconds
-from edgecil_device.broker import BrokerSettings, Link
+from edgecil_device.broker import Link
+from edgecil_device.broker_settings import BrokerSettings
 from edgecil_device.teaching import taught_file
 from edgecil_device.updates.report import Report
 from edgecil_device.updates.trust import require_signature

@@ -57,7 +57,7 @@ def review(scan: Scan, *, answers: PathLike | None = None, port: int = defaults.
             return scan
         logger.info("Your answers are saved in %s. Finish on the page, or with Ctrl-C.", going_on.answers.path)
         api = _Api(going_on)
-        with suppress(KeyboardInterrupt), serving(api.app(), listener):
+        with suppress(KeyboardInterrupt), serving(api.app, listener):
             api.finished.wait()
     hits = [hit for label in going_on.finder.labels for hit in accepted(*going_on.ranked(label))]
     if not going_on.finder.examples:

@@ -11,6 +11,8 @@ from edgecil_core.types import Seconds
 
 MOST_WAITING = 1_000
 RETRY_SECONDS: Seconds = 2
+# An idle thread sees this late that it should stop.
+_IDLE_SECONDS: Seconds = 10
 Item = TypeVar("Item")
 
 
@@ -50,7 +52,7 @@ class Outbox(Generic[Item]):
             with self._changed:
                 self._taken = []
                 self._changed.notify_all()
-                if not self._changed.wait_for(lambda: self._items, 1):
+                if not self._changed.wait_for(lambda: self._items, _IDLE_SECONDS):
                     continue
                 self._taken = [item := self._items[0]]
                 self._items.popleft()

@@ -20,7 +20,8 @@ from edgecil_device.state.settings import SENSITIVITIES, SettingsChange, nearest
 from edgecil_device.watcher import Watcher
 
 LEVEL_SECONDS: Seconds = 10
-_LOOK_SECONDS: Seconds = 0.2
+# While no level could be sent.
+_LEAST_WAIT: Seconds = 1
 _MOST_COMMANDS = 1_000
 
 
@@ -47,12 +48,16 @@ class Sensors:
         self._settled: dict[str, bytes] = {}
         # The latest on each topic.
         self._commands: dict[str, bytes] = {}
+        # Set it when the state or a source's condition has changed, or it should stop.
+        self.bell = link.news.subscribe(threading.Event())
         if home_assistant:
             # One that was retained would undo the page's setting at every start.
             link.watch(topics.commands, self._on_command, also_retained=False)
 
     def run(self, stopping: threading.Event) -> None:
-        while not stopping.wait(_LOOK_SECONDS):
+        while not stopping.is_set():
+            self.bell.wait(max(self._levels_due - time.monotonic(), _LEAST_WAIT))
+            self.bell.clear()
             for topic in list(self._commands):
                 try:
                     self._obey(topic, self._commands.pop(topic).decode(errors="replace"))
@@ -70,6 +75,7 @@ class Sensors:
     def _on_command(self, topic: str, payload: bytes) -> None:
         if len(self._commands) < _MOST_COMMANDS:
             self._commands[topic] = payload[:100]
+            self.bell.set()
 
     def _obey(self, topic: str, value: str) -> None:
         *_, word, setting, _ = topic.split("/")

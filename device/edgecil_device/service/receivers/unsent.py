@@ -22,6 +22,10 @@ class UnsentEvents:
             for event in stored[entry].events:
                 self._outboxes[receiver].put(event)
 
+    @property
+    def are_stored(self) -> bool:
+        return bool(self._taken)
+
     def forget_sent(self) -> None:
         if sent := [entry for entry, receiver in self._taken.items() if not self._outboxes[receiver].waiting]:
             self._replace(sent, [])
