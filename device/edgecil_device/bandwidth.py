@@ -18,8 +18,8 @@ HINT = "Choose a codec or a microphone with at least 16,000 samples a second."
 
 def is_narrow(mel: Floats, front_end: FrontEnd) -> bool:
     """By the audio itself, since it may have been resampled on its way. Medians keep a loud beep out of it."""
-    hertz, powers = front_end.band_hz, front_end.mean_square(np.diag(np.median(mel, 0)))
-    middle, high = (np.median(powers[(low < hertz) & (hertz < top)]) for low, top in (MIDDLE_HZ, HIGH_HZ))
+    hertz, powers = front_end.band_hz, front_end.mean_square(np.diag(_middle(mel)))
+    middle, high = (_middle(powers[(low < hertz) & (hertz < top)]) for low, top in (MIDDLE_HZ, HIGH_HZ))
     return bool(high * power_ratio(CLIFF) < middle)
 
 
@@ -31,3 +31,8 @@ def narrow_band_warning(active: ActiveModel) -> str | None:
     carried = {name for name, share in zip(names, detectors.narrow_shares, strict=True) if share >= LEAST_KEPT}
     lost = [label for label in active.labels if label in names and label not in carried]
     return f"Its audio ends at about 4 kHz, so these are often missed: {', '.join(lost)}." if lost else None
+
+
+def _middle(values: Floats) -> Floats:
+    """Along the first axis. NumPy's own median would load its masked arrays, a megabyte."""
+    return np.sort(values, 0)[len(values) // 2]

@@ -1,7 +1,5 @@
 """Names the sound in one clip, or in many on every core."""
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -12,10 +10,8 @@ from edgecil_core.audio.channels import require_channel
 from edgecil_core.audio.files import describe, expand_folders, listed, long_file
 from edgecil_core.audio.front_end import first_frames
 from edgecil_core.audio.reading import on_channel
-from edgecil_core.datasets.clips import Clip
 from edgecil_core.domains.domain import ENTROPY
 from edgecil_core.errors import AudioError
-from edgecil_core.evaluation.clips import Evaluation, evaluate_scores, require_shared_label
 from edgecil_core.evaluation.metrics import entropy
 from edgecil_core.parallel import FEWEST_ITEMS, map_on_cores
 from edgecil_core.progress import track, track_seconds
@@ -100,30 +96,6 @@ def classify_all(
 
 def fewest_worth_a_fork(items: Sequence[object]) -> int:
     return 2 if len(items) < FEWEST_ITEMS and sum(1 for item in items if long_file(item)) > 1 else FEWEST_ITEMS
-
-
-def evaluate_clips(active: ActiveModel, clips: Sequence[Clip], progress: bool) -> Evaluation:
-    require_shared_label(active.labels, clips)
-    if any(clip.span for clip in clips):
-        logging.getLogger("edgecil").warning(
-            "This judges only the labelled stretches, and ignores the gaps between them. "
-            "For misses and false alarms, use `evaluate --events`."
-        )
-    done = []
-    rows = []
-    skipped = []
-    domains = Counter[str]()
-    for clip, result in zip(clips, classify_all(active, [clip.audio for clip in clips], progress), strict=True):
-        if isinstance(result, AudioError):
-            skipped.append(str(result))
-            continue
-        done.append(clip)
-        rows.append(np.array([result.scores[label] for label in active.labels]))
-        domains[result.domain] += 1
-    if not done:
-        raise AudioError(f"None of the {len(skipped)} clips can be used.", skipped[0])
-    evaluation = evaluate_scores(done, active.labels, np.array(rows), active.stored.rule)
-    return msgspec.structs.replace(evaluation, domains=dict(domains), skipped=skipped)
 
 
 def _expanded(paths: Iterable[Audio]) -> Iterator[Audio | AudioError]:

@@ -1,38 +1,38 @@
-"""A loaded model: all that a device does, as methods."""
+"""A loaded model: all that a device does, as methods.
+
+Those that need many modules import them when they are called, so that naming one clip starts sooner.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from edgecil_core import defaults
 from edgecil_core.audio.reading import on_channel
-from edgecil_core.datasets.finding import Data, find_clips
 from edgecil_core.domains.domain import AUTO, ENTROPY
 from edgecil_core.errors import AudioError, EdgecilError, require_choice, require_range
-from edgecil_core.evaluation.clips import Evaluation
 from edgecil_core.formats.bundle import Bundle
 from edgecil_core.formats.run import Run
 from edgecil_core.formats.starter import open_model
 from edgecil_core.labels import clean_label, require_labels
 from edgecil_core.types import Audio, Excerpt, Floats, PathLike, Seconds
 from edgecil_device.active_model import ActiveModel, ModelChoice, label_filter_of
-from edgecil_device.classifying import Classification, classify, classify_all, evaluate_clips
+from edgecil_device.classifying import Classification, classify, classify_all
 from edgecil_device.event import Event
-from edgecil_device.listening.keeping import EventKeeper
-from edgecil_device.listening.listener import Listener, events_in
 from edgecil_device.listening.rules import EventRules, PerClass
-from edgecil_device.listening.stream import Decision, ScoreStream
-from edgecil_device.sources.opening import kind_of, open_source
-from edgecil_device.sources.source import Pace, SourceOptions
 from edgecil_device.state.records import DOMAIN
 from edgecil_device.state.store import Store
-from edgecil_device.teaching import editing, erasing, lessons, takes, taught_file, undoing
+from edgecil_device.teaching import editing, erasing, taught_file, undoing
 from edgecil_device.teaching.feedback import Taught, advice_on
-from edgecil_device.teaching.recordings import material_in
 from edgecil_device.updates.files import open_update_file
 from edgecil_device.updates.installer import Installer
 from edgecil_device.watcher import Watcher
+
+if TYPE_CHECKING:
+    from edgecil_core.datasets.finding import Data
+    from edgecil_core.evaluation.clips import Evaluation
+    from edgecil_device.listening.stream import Decision, ScoreStream
 
 ModelLike: TypeAlias = Bundle | Run | PathLike | None
 
@@ -158,13 +158,18 @@ class Model:
         return classify_all(self._active, paths, progress, channel)
 
     def evaluate(
-        self, data: Data, folds: Collection[int] | None = None, progress: bool = False, *, channel: int | None = None
-    ) -> Evaluation:
+        self, data: "Data", folds: Collection[int] | None = None, progress: bool = False, *, channel: int | None = None
+    ) -> "Evaluation":
+        from edgecil_core.datasets.finding import find_clips
+        from edgecil_device.clip_accuracy import evaluate_clips
+
         active = self._active
         return evaluate_clips(active, find_clips(data, folds, channel=channel, known=active.knowledge.labels), progress)
 
-    def stream(self, hop: Seconds = defaults.HOP) -> ScoreStream:
+    def stream(self, hop: Seconds = defaults.HOP) -> "ScoreStream":
         """Scores for audio that you push, at `sample_rate`."""
+        from edgecil_device.listening.stream import ScoreStream
+
         self.watcher.current()
         return ScoreStream(self.watcher, hop)
 
@@ -178,7 +183,7 @@ class Model:
         cooldown: PerClass = defaults.COOLDOWN,
         early: bool = False,
         on_alert: Callable[[Event], None] | None = None,
-        on_decision: Callable[[Decision], None] | None = None,
+        on_decision: Callable[["Decision"], None] | None = None,
         **options: Any,
     ) -> Iterator[Event]:
         """Events from a microphone (None, or its name), a stream's address, a file, an array, or "-" for piped PCM.
@@ -186,6 +191,11 @@ class Model:
         Each comes when its sound is over, or with `early` as soon as it is sure. `on_alert` is called then in any case.
         Other keywords are the fields of `SourceOptions`.
         """
+        from edgecil_device.listening.keeping import EventKeeper
+        from edgecil_device.listening.listener import Listener, events_in
+        from edgecil_device.sources.opening import kind_of, open_source
+        from edgecil_device.sources.source import Pace, SourceOptions
+
         (rules := EventRules(threshold, hold, cooldown)).require_known(self.labels)
         pace = Pace() if kind_of(input) in ("microphone", "camera") else None
         with open_source(input, self.sample_rate, SourceOptions(**options), pace) as source:
@@ -209,6 +219,10 @@ class Model:
         **options: Any,
     ) -> list[Floats]:
         """Takes to teach with: `count` sounds that stand out, or with `background` that many stretches of the room."""
+        from edgecil_device.sources.opening import open_source
+        from edgecil_device.sources.source import SourceOptions
+        from edgecil_device.teaching import takes
+
         require_range("number of takes", count, 1, 1_000)
         cut = takes.cut_background if background else takes.cut_takes
         with open_source(input, self.sample_rate, SourceOptions(**options)) as source:
@@ -229,6 +243,9 @@ class Model:
         A label track says which parts hold it: the one beside a recording, or `track`, which may be a folder of them.
         `wrong` holds stretches that were taken for it, and are something else.
         """
+        from edgecil_device.teaching import lessons
+        from edgecil_device.teaching.recordings import material_in
+
         material = material_in(label := clean_label(label), recordings, channel, track)
         material.wrong.extend(on_channel(part, channel) for part in wrong)
         return lessons.teach(self.watcher, label, material, rate)
@@ -236,6 +253,9 @@ class Model:
     def teach_background(
         self, recordings: Audio | Iterable[Audio], rate: int | None = None, *, channel: int | None = None
     ) -> Taught:
+        from edgecil_device.teaching import lessons
+        from edgecil_device.teaching.recordings import material_in
+
         return lessons.teach(self.watcher, None, material_in(None, recordings, channel), rate)
 
     def events(self) -> list[Event]:
@@ -245,6 +265,8 @@ class Model:
 
     def correct(self, event: Event | int | Sequence[Event | int] | None = None, label: str | None = None) -> Taught:
         """Says what one or several events, by default the last, really were. With no `label` it was a false alarm."""
+        from edgecil_device.teaching import lessons
+
         stored = {kept.id: kept for kept in self.events()}
         if event is None and not stored:
             raise EdgecilError("There is no event to correct.", "`edgecil events` lists the latest.")

@@ -62,6 +62,7 @@ class Watcher:
             self._followers.add(follower)
             if is_first:
                 self.current().complete()
+                _return_free_memory()
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._watch, daemon=True)
                 self._thread.start()

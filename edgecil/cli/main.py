@@ -1,5 +1,7 @@
 """The `edgecil` command."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -13,6 +15,7 @@ from edgecil_core.errors import EdgecilError
 from edgecil_core.redaction import without_addresses
 
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100})
@@ -29,6 +32,9 @@ for group in (recognition, scanning, evaluating, learning, serving, updates, wor
 def main() -> None:
     # Our matrices are small. More BLAS threads only spin, and slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Starting makes many objects and little garbage. Looking through them would take a tenth of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # The terminal's encoding may lack a label's characters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -173,6 +173,7 @@ def bench(as_json: bool, **settings: Any) -> None:
 @click.option("-i", "--input", help="One microphone or camera.  [default: every microphone]")
 @options.channel
 @options.ca_file
+@click.option("--report", metavar="FILE", help="Write this machine's timings as a short text to publish.")
 @options.state
 @options.as_json
 def doctor(as_json: bool, **settings: Any) -> None:

@@ -64,7 +64,8 @@ def folds(work: Workspace, dataset: str, cnn14: bool) -> None:
     """Cross-validation on the published folds. Each figure is by the label, and then by the top score."""
     clips, rows = work.clips(dataset), []
     for fold in sorted({clip.fold or 0 for clip in clips}):
-        run = edgecil.train([x for x in clips if x.fold != fold], work.folder(), **(NARROW_CNN14 if cnn14 else {}))
+        training = [x for x in clips if x.fold != fold]
+        run = edgecil.train(training, work.folder(), detectors=False, **(NARROW_CNN14 if cnn14 else {}))
         bundle = edgecil.export(run, work.folder())
         models = [edgecil.load(run, work.folder()), *(edgecil.load(bundle, work.folder(), engine=x) for x in FORMATS)]
         rows.append([(x.accuracy, x.top_accuracy) for x in (model.evaluate(clips, [fold]) for model in models)])
@@ -155,7 +156,7 @@ def carry(work: Workspace) -> None:
     for order in range(3):
         first = random.Random(order).sample(labels_of(clips), 5)
         old, new = ([x for x in clips if (x.label in first) == wanted] for wanted in (True, False))
-        run = edgecil.train(old, work.folder(), folds=[1, 2, 3])
+        run = edgecil.train(old, work.folder(), folds=[1, 2, 3], detectors=False)
         adapted = edgecil.adapt(run, scenes.heard_in(place, "place", old, folder), domain="place", folds=[4])
         extended = edgecil.extend(run, extra[sorted(extra)[order]], work.folder(), method="aft")
         heard = scenes.heard_in(place, "place", new, folder)

@@ -78,14 +78,14 @@ class Mixer:
     def _offsets_after(self, frames: Floats) -> Floats:
         """The same array, unless they have moved."""
         self._frames_seen = min(self._frames_seen, round(_OFFSET_MEMORY * self.rate)) + len(frames)
-        # NumPy is slow at summing down a narrow array.
-        means = np.array([channel.mean() for channel in frames.T])
-        self._means += (means - self._means) * (len(frames) / self._frames_seen)
+        # A product, since NumPy is slow at summing down a narrow array.
+        sums = np.ones(len(frames), np.float32).dot(frames)
+        self._means += (sums - len(frames) * self._means) / self._frames_seen
         # Over a live source's first moments, the mean may be no more than a low note.
         unsure = self._live and self._frames_seen < self.rate
         tolerance = np.maximum(frames.std(0), LEAST_OFFSET) if unsure else LEAST_OFFSET
         moved = np.abs(self._means - self._offsets) > tolerance
-        return np.where(moved, self._means, self._offsets) if moved.any() else self._offsets
+        return np.where(moved, self._means, self._offsets) if np.count_nonzero(moved) else self._offsets
 
     def _weigh(self, frames: Floats) -> Floats:
         """The same array as before, unless they have changed."""

@@ -21,7 +21,9 @@ from edgecil_core.types import Floats, PathLike
 from edgecil_device.active_model import ModelChoice
 from edgecil_device.bandwidth import HINT, is_narrow, narrow_band_warning
 from edgecil_device.diagnostics.bench import bench
+from edgecil_device.diagnostics.timing_report import timing_report
 from edgecil_device.engines.choosing import ENGINES, is_installed
+from edgecil_device.results import save_text
 from edgecil_device.sources.microphone import list_microphones
 from edgecil_device.sources.opening import kind_of, open_source
 from edgecil_device.sources.source import SourceOptions
@@ -58,11 +60,14 @@ def doctor(
     *,
     channel: int | None = None,
     ca_file: str | None = None,
+    report: PathLike | None = None,
 ) -> Iterator[Check]:
-    """Tries every microphone, or only `input`."""
+    """Tries every microphone, or only `input`. `report` names a new file, for this machine's timings."""
+    if report is not None and os.path.lexists(report):
+        raise EdgecilError(f"{report} exists.", "Name a new file.")
     options = SourceOptions(channel=channel, ca_file=ca_file)
     yield _system()
-    yield from _model(NAME if model is None else model, state)
+    yield from _model(NAME if model is None else model, state, report)
     yield from _microphones(input, options, partial(_narrow_band_warning, model, state))
 
 
@@ -74,21 +79,24 @@ def _system() -> Check:
     )
 
 
-def _model(model: PathLike, state: PathLike | None) -> Iterator[Check]:
+def _model(model: PathLike, state: PathLike | None, report: PathLike | None) -> Iterator[Check]:
     try:
         if not isinstance(bundle := open_model(model), Bundle):
             raise EdgecilError(f"{model} is a run.", "Export it, and name the bundle.")
         engines = [_engine(name, model, state) for name in ENGINES if name in bundle.backbones]
         yield from engines
-        if not (working := next((check.name for check in engines if check.passed), None)):
+        if not (working := [check.name for check in engines if check.passed]):
             raise EdgecilError("No engine can run it.", "See above.")
-        speed = bench(bundle, state, engine=working, seconds=1)
+        speed = bench(bundle, state, engine=working[0], seconds=1)
     except EdgecilError as error:
         yield Check("model", False, error.message, error.hint)
         return
     keeps_up = speed.cpu_share < MOST_CPU_SHARE * speed.threads
-    found = f"In {working}, a decision every {speed.hop:g} s takes {speed.cpu_share:.1%} of one core."
+    found = f"In {working[0]}, a decision every {speed.hop:g} s takes {speed.cpu_share:.1%} of one core."
     yield Check("speed", keeps_up, found, "" if keeps_up else "Use a longer --hop, more --threads, or a smaller model.")
+    if report is not None:
+        save_text(timing_report(bundle, working), report)
+        yield Check("report", True, f"The timings are in {report}.")
 
 
 def _engine(name: str, model: PathLike, state: PathLike | None) -> Check:

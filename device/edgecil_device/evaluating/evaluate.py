@@ -12,7 +12,7 @@ from edgecil_core.evaluation.events import EventEvaluation
 from edgecil_core.formats.run import Run
 from edgecil_core.types import PathLike, Seconds
 from edgecil_device.active_model import ActiveModel, ModelChoice
-from edgecil_device.classifying import evaluate_clips
+from edgecil_device.clip_accuracy import evaluate_clips
 from edgecil_device.evaluating.candidates import Candidate, open_candidates
 from edgecil_device.evaluating.events import evaluate_recordings
 from edgecil_device.evaluating.hearing import Ear

@@ -12,9 +12,6 @@ from edgecil_core.labels import clean_label
 from edgecil_device.service.controls import Controls
 from edgecil_device.service.source_pipeline import SourcePipeline
 from edgecil_device.state.settings import STRICTEST
-from edgecil_device.teaching import takes
-from edgecil_device.teaching.lessons import teach
-from edgecil_device.teaching.recordings import Material
 from edgecil_device.watcher import Watcher
 
 MOST_TAKES = 20
@@ -74,6 +71,11 @@ class LiveTeaching:
             self._busy.release()
 
     def _learn(self, pipeline: SourcePipeline, label: str | None, count: int) -> str:
+        # Late: most days have no lesson.
+        from edgecil_device.teaching import takes
+        from edgecil_device.teaching.lessons import teach
+        from edgecil_device.teaching.recordings import Material
+
         cut = takes.cut_background if label is None else takes.cut_takes
         with pipeline.tapped() as (chunks, rate):
             recordings = cut(takewhile(lambda _: not self._cancelled, chunks), rate, count, self._prompt)

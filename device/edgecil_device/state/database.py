@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from edgecil_core.errors import StateError
 from edgecil_core.formats.storage import FORMAT_VERSION, require_version
@@ -109,7 +110,7 @@ def opened(path: Path, mode: str = "read", patience: Seconds = LOCK_SECONDS) -> 
 @contextmanager
 def transaction(path: Path, mode: str, patience: Seconds) -> Iterator[sqlite3.Connection]:
     """`mode` is "read", "write" or "create". Even a reader may have to take back what a killed writer began."""
-    address = f"{path.as_uri()}?mode={'rwc' if mode == 'create' else 'rw'}"
+    address = f"{uri_of(path)}?mode={'rwc' if mode == 'create' else 'rw'}"
     with (
         explained(path),
         closing(sqlite3.connect(address, timeout=patience, isolation_level=None, uri=True)) as connection,
@@ -140,6 +141,11 @@ def explained(path: Path) -> Iterator[None]:
             f"Cannot use the state at {path}: {getattr(error, 'strerror', None) or error}.",
             "Check the file, its permissions and the free space, or name another folder with --state.",
         ) from error
+
+
+def uri_of(path: Path) -> str:
+    """`Path.as_uri` would load a whole HTTP client."""
+    return "file:///" + quote(os.fsencode(path.as_posix().lstrip("/")), safe="/:")
 
 
 def is_sound(connection: sqlite3.Connection) -> bool:

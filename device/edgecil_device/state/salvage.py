@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from edgecil_device.event import Event
 from edgecil_device.state import migrations
-from edgecil_device.state.database import Damaged, RecordFile, is_sound
+from edgecil_device.state.database import Damaged, RecordFile, is_sound, uri_of
 from edgecil_device.state.records import (
     CHANGE,
     CONFIGURED_KEYS,
@@ -162,7 +162,7 @@ def _is_entry(row: tuple[Any, ...]) -> bool:
 def _connect(path: Path) -> sqlite3.Connection:
     """Past any journal. A file with a bad header, or a lost end, is mended in memory."""
     with suppress(*_UNREADABLE):
-        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
+        connection = sqlite3.connect(f"{uri_of(path)}?mode=ro&immutable=1", uri=True)
         with suppress(*_UNREADABLE):
             connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
             return connection
