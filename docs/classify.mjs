@@ -1,9 +1,10 @@
-// Prints a single-label bundle's scores, in its base domain, for the last window of the audio on standard input.
-//   ffmpeg -i bark.wav -ac 1 -ar 16000 -f f32le - | node classify.mjs BUNDLE
+// Runs a bundle in its base domain, on the float32 samples that come on standard input.
+//   node classify.mjs BUNDLE --detect    prints each label's detector score, as a line for each step
+//   node classify.mjs BUNDLE             prints the scores that name the last window, for a single-label bundle
 import { readFileSync } from "node:fs";
 import * as ort from "onnxruntime-web";
 
-const folder = process.argv[2];
+const [folder, mode] = process.argv.slice(2);
 const manifest = JSON.parse(readFileSync(`${folder}/bundle.json`));
 const { front_end: settings, info, domains } = manifest.content;
 const range = (count, make = (i) => i) => Array.from({ length: count }, (_, i) => make(i));
@@ -21,9 +22,11 @@ function safetensors(stem) {
   const bytes = stored(stem, ".safetensors");
   const start = 8 + new DataView(bytes.buffer).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(bytes.slice(8, start)));
-  return (name) => {
+  return (name, ifMissing) => {
+    if (!(name in header)) return ifMissing;
     const { dtype, data_offsets: [from, to] } = header[name];
-    return Array.from(new { F32: Float32Array, I16: Int16Array }[dtype](bytes.buffer.slice(start + from, start + to)));
+    const Type = { F32: Float32Array, F64: Float64Array, I16: Int16Array, I64: BigInt64Array }[dtype];
+    return Array.from(new Type(bytes.buffer.slice(start + from, start + to)), Number);
   };
 }
 
@@ -31,7 +34,7 @@ function safetensors(stem) {
 const frontEnd = safetensors("front_end");
 const filters = columnsOf(rowsOf(frontEnd("filter_bank"), settings.bands));
 const [mean, deviation] = [frontEnd("mean"), frontEnd("deviation")];
-const { frame_length: length, frame_hop: hop, fft_size: size, bands, preemphasis } = settings;
+const { frame_length: length, frame_hop: hop, fft_size: size, bands, preemphasis, magnitude, power_floor: floor } = settings;
 const logMel = settings.kind === "log-mel";
 const hann = range(length, (n) => 0.5 - 0.5 * Math.cos((2 * Math.PI * n) / (logMel ? length : length - 1)));
 const waves = range(size / 2 + 1, (k) => [Math.cos, Math.sin].map((f) => range(length, (n) => f((2 * Math.PI * k * n) / size))));
@@ -39,7 +42,8 @@ const centres = filters.map((filter) => dot(filter, range(filter.length)) / sum(
 const levelWeights = centres.map((centre, b) => {
   const [below, above] = [Math.max(b - 1, 0), Math.min(b + 1, bands - 1)];
   const emphasis = 1 + preemphasis ** 2 - 2 * preemphasis * Math.cos((2 * Math.PI * centre) / size);
-  return (2 * (centres[above] - centres[below])) / (above - below) / sum(filters[b]) / emphasis / dot(hann, hann);
+  const gain = sum(filters[b]) ** (magnitude ? 2 : 1);
+  return (2 * (centres[above] - centres[below])) / (above - below) / gain / emphasis / dot(hann, hann);
 });
 const cosines = range(settings.coefficients, (k) =>
   range(bands, (b) => Math.sqrt((k ? 2 : 1) / bands) * Math.cos((Math.PI * k * (b + 0.5)) / bands)));
@@ -48,7 +52,9 @@ function features(samples, frame) {
   const first = (frame + 1) * hop - length;
   const windowed = hann.map((w, n) => w * ((samples[first + n] ?? 0) - preemphasis * (samples[first + n - 1] ?? 0)));
   const power = waves.map(([cos, sin]) => (dot(windowed, cos) ** 2 + dot(windowed, sin) ** 2) / size);
-  const mel = filters.map((filter) => Math.max(dot(filter, power), settings.power_floor));
+  const magnitudes = power.map(Math.sqrt);
+  const mel = filters.map((filter) =>
+    magnitude ? (dot(filter, magnitudes) + Math.sqrt(floor)) ** 2 : Math.max(dot(filter, power), floor));
   const log = mel.map(Math.log);
   const broad = rowsOf(log, bands / 8).map((group) => sum(group) / group.length);
   const row = [...(logMel ? log : []), ...cosines.map((c) => dot(c, log)), ...broad, Math.log(dot(mel, levelWeights))];
@@ -70,38 +76,60 @@ for (const { name, shape } of session.inputMetadata.filter((port) => port.name i
   feeds[name] = new ort.Tensor("uint8", new Uint8Array(shape.reduce((a, b) => a * b)).fill(info.context_zeros[name]), shape);
 }
 const { taps } = await session.run(feeds);
+const tapsByStep = rowsOf(taps.data, taps.dims[1]);
+const domain = safetensors("domain0");
+const root = (values) => values.map((x) => Math.sqrt(x + 1e-3));
 
-// 3. The embedding: moments over the window's steps, weighted by loudness and evenly.
+// 3. The detectors: a logistic regression for each label, on the taps' means over the last few steps.
+if (mode === "--detect") {
+  const [spans, biases] = [domain("detectors/spans"), domain("detectors/biases")];
+  if (!spans) throw new Error("This bundle has no detectors.");
+  const weights = rowsOf(domain("detectors/weights"), spans.length * taps.dims[1]);
+  for (let end = silentSteps + 1; end <= tapsByStep.length; end += 1) {
+    const pooled = spans.flatMap((span) => root(columnsOf(tapsByStep.slice(end - span, end)).map((x) => sum(x) / span)));
+    const best = new Map();
+    domains[0].detected.forEach((label, i) => {
+      const score = 1 / (1 + Math.exp(-dot(weights[i], pooled) - biases[i]));
+      best.set(label, Math.max(score, best.get(label) ?? 0));
+    });
+    const time = ((end - silentSteps) * stride * hop) / settings.sample_rate;
+    console.log(JSON.stringify({ time, scores: Object.fromEntries(best) }));
+  }
+  await new Promise((done) => process.stdout.write("", done));
+  process.exit();
+}
+
+// 4. The embedding: moments over the window's steps, weighted by loudness and evenly.
 const inWindow = (steps) => columnsOf(steps.slice(-graph.window));
 const byStep = rowsOf(frames.map((row) => row.slice(-settings.coefficients - 9)), stride).map(columnsOf);
 const means = byStep.map((step) => step.map((column) => sum(column) / stride));
 const spreads = byStep.map((step, s) => step.map((column, c) => Math.sqrt(sum(column.map((x) => (x - means[s][c]) ** 2)) / stride)));
 const changes = means.slice(1).map((step, s) => step.map((x, c) => Math.abs(x - means[s][c])));
-const [level, spread, change, tap] = [means, spreads, changes, rowsOf(taps.data, taps.dims[1])].map(inWindow);
+const [level, spread, change, tap] = [means, spreads, changes, tapsByStep].map(inWindow);
 const loudness = level.at(-1).map((x) => Math.exp(0.6 * deviation.at(-1) * x));
 const [loud, even] = [loudness.map((x) => x / sum(loudness)), loudness.map(() => 1 / graph.window)];
 const average = (weights, columns) => columns.map((column) => dot(weights, column));
 const scatter = (weights, columns) =>
   columns.map((column) => Math.sqrt(Math.abs(dot(weights, column.map((x) => x * x)) - dot(weights, column) ** 2) + 1e-3));
-const root = (values) => values.map((x) => Math.sqrt(x + 1e-3));
 const unfolded = root([...average(loud, tap), ...scatter(loud, tap)]);
-const learned = Math.floor(unfolded.length / Math.ceil(unfolded.length / 512));
+const learned = Math.floor(unfolded.length / Math.ceil(unfolded.length / graph.learned_limit));
 const layers = Math.floor(unfolded.length / learned);
-const embedding = [
-  ...range(learned, (i) => sum(range(layers, (k) => unfolded[k * learned + i])) / Math.sqrt(layers)),
+const ofTaps = range(learned, (i) => sum(range(layers, (k) => unfolded[k * learned + i])) / Math.sqrt(layers));
+const ofInput = [
   ...root([...average(loud, [...spread, ...change]), ...scatter(loud, [...level, ...spread, ...change])]),
   ...root([...average(even, spread), ...scatter(even, [...level, ...spread])]),
   ...average(loud, level),
   ...average(even, level),
 ];
+const embedding = graph.pooling === "all" ? [...ofTaps, ...ofInput] : ofTaps;
 
-// 4. The head: a linear discriminant under the shrunk covariance, times how familiar the sound is.
-const domain = safetensors("domain0");
-const table = (name) => domain(`table/${name}`);
+// 5. The head: a linear discriminant under the shrunk covariance, times how familiar the sound is.
+const table = (name) => domain(`table/${name}`, [0]);
+const [[priorExamples], [strictness]] = ["prior_examples", "strictness"].map(table);
 const [centre, credits, variance] = ["centre", "credits", "learned_variance"].map(table);
 const centred = (vector) => vector.map((x, i) => x - centre[i]);
 const prototypes = rowsOf(table("means"), centre.length).map(centred);
-const free = Math.max(sum(table("counts")) - prototypes.length, 1);
+const free = Math.max(sum(table("counts")) - prototypes.length + priorExamples, 1);
 const [views, examples] = ["view_covariance", "scatter"].map((name) => {
   const [triangle, scale] = [table(name), table(`${name}_deviation`)];
   return (i, j) => (triangle[(i * (i + 1)) / 2 + j] / 32767) * scale[i] * scale[j];
@@ -130,10 +158,11 @@ const logits = places.map((p, i) => {
   return (dot(p, point) - dot(p, p) / 2 + credit) / head.temperature;
 });
 const best = logits.indexOf(Math.max(...logits));
-const axes = columnsOf(rowsOf(table("whitening"), 96));
+const axes = columnsOf(rowsOf(table("whitening"), table("whitening").length / centre.length));
 const [a, b] = [centred(embedding), prototypes[best]].map((vector) => axes.map((axis) => dot(axis, vector)));
 const agreement = Math.max(table("agreements")[best], head.least_agreement);
-const [doubtful, fair] = [head.doubtful_share * agreement ** 3, head.even_share * agreement];
+const doubtful = Math.max(head.doubtful_share * agreement ** 3, strictness * agreement);
+const fair = Math.max(head.even_share, strictness + head.even_margin) * agreement;
 const familiarity = 1 / (1 + 9 ** ((fair - dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b))) / (fair - doubtful)));
 const odds = logits.map((x) => Math.exp(x - logits[best]));
 const scores = new Map();

@@ -32,6 +32,8 @@ IN_ORDER = [
     "evaluating",
     "service",
     "updates",
+    "other-languages",
+    "doorbell",
 ]
 # These need the internet or files that we do not have, or take minutes. Other tests run them on stand-ins.
 ONLY_PARSED = re.compile(r"^import |compare-|-i - |runs/quiet")
@@ -86,6 +88,13 @@ def test_the_architecture_page_names_files_that_exist():
             assert found.exists(), name
             package = found if "**" in row else package
     assert package != ROOT
+
+
+def test_the_doorbell_guides_configuration_is_valid(tmp_path):
+    (path := tmp_path / "device.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/doorbell.md").read_text(), re.S)[1]
+    )
+    assert set(read_config(path).labels) < set(edgecil.load().labels) and read_config(path).device_name == "hall"
 
 
 def test_the_examples_run(folder, server, broker):

@@ -47,9 +47,10 @@ class DetectorStream:
         if not self._is_shared:
             self._samples = np.concatenate((self._samples, samples))
 
-    def skip(self, decisions: int) -> None:
+    def skip(self) -> None:
+        """The audio of one decision."""
         if not self._is_shared:
-            self._samples = self._samples[decisions * self._hop_samples :]
+            self._samples = self._samples[self._hop_samples :]
 
     def push(self, mel: Floats, decisions: int, scorer: DetectorScorer | None, needs_views: bool) -> list[Detection]:
         """One for each of the decisions that the model's `mel` completes. A `scorer` always needs the views."""

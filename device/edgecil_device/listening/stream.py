@@ -24,6 +24,9 @@ from edgecil_device.listening.stillness import Stillness
 from edgecil_device.routing import CHECK_SECONDS, DomainTracker
 from edgecil_device.watcher import Frozen, Watcher
 
+# Of the audio that was skipped last, a stream hears this much when it wakes.
+_CAUGHT_UP: Seconds = 0.65
+
 
 class Decision(NamedTuple):
     """What the audio holds at one moment."""
@@ -88,6 +91,7 @@ class ScoreStream:
         self.may_rest = False
         # The last decision that was worked out, and what scored it.
         self._last: tuple[Decision, Scorer] | None = None
+        self._skipped: deque[Floats] = deque()
 
         self._tracker = DomainTracker()
         self._check_steps = self.hop_steps * max(round(CHECK_SECONDS / self.step_seconds / self.hop_steps), 1)
@@ -134,11 +138,12 @@ class ScoreStream:
     def _decide(self, mel: Floats) -> list[Decision]:
         info = self._follow_domain().info
         scorer = self.active.scorer(info.name)
-        levels = self._embedder.front_end.levels(mel, self._stride).reshape(-1, self.hop_steps)
+        levels = self._levels_of(mel)
         if last := self._decision_to_repeat(mel, scorer):
-            self._detecting.skip(len(levels))
+            self._skip(mel)
             decisions = [last._replace(time=self._advance(), levels=own) for own in levels]
         else:
+            self._catch_up(info, scorer)
             decisions = self._work_out(mel, levels, info, scorer)
             self._last = decisions[-1], scorer
         if len(mel) >= self._kept_frames:
@@ -154,6 +159,23 @@ class ScoreStream:
         if scorer is not self._last[1]:
             self._stillness.reset()
         return self._last[0] if self._stillness.hear(mel) and self.may_rest else None
+
+    def _skip(self, mel: Floats) -> None:
+        frames = self.hop_steps * self._stride
+        self._skipped += (mel[start : start + frames] for start in range(0, len(mel), frames))
+        while len(self._skipped) * self.hop_seconds > _CAUGHT_UP:
+            self._skipped.popleft()
+            self._detecting.skip()
+
+    def _catch_up(self, info: DomainInfo, scorer: Scorer) -> None:
+        """A faint sound has gone on for a moment before it is noticed, and its start must not be cut off."""
+        self._steps -= len(self._skipped) * self.hop_steps
+        while self._skipped:
+            mel = self._skipped.popleft()
+            self._work_out(mel, self._levels_of(mel), info, scorer)
+
+    def _levels_of(self, mel: Floats) -> Floats:
+        return self._embedder.front_end.levels(mel, self._stride).reshape(-1, self.hop_steps)
 
     def _advance(self) -> Seconds:
         self._steps += self.hop_steps

@@ -15,6 +15,7 @@ import edgecil
 from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
 from edgecil_core.formats.bundle import open_bundle
+from edgecil_core.formats.starter import starter_bundle
 from edgecil_core.heads.discriminant import Head
 from edgecil_core.network.embedding import Embedder
 from support import ROOT, TRAINED, clip, clips, muffled, need, without_detectors
@@ -143,14 +144,24 @@ def test_tflite_runtime_2_14_gives_the_right_labels(platforms, request, which):
         assert opened.rule.label_of(head.labels, scores) == name
 
 
-@pytest.mark.parametrize("which", ["bundle", "cnn14"])
+@pytest.mark.parametrize("which", ["bundle", "cnn14", "starter"])
 def test_the_javascript_example_gives_pythons_scores(platforms, request, which, tmp_path):
-    folder = request.getfixturevalue(which)
+    sound, label = ("alarm", "smoke_alarm") if which == "starter" else ("siren", "siren")
+    if which == "starter":
+        starter_bundle().save(folder := tmp_path / "starter")
+    else:
+        folder = request.getfixturevalue(which)
     model = edgecil.load(without_detectors(folder), domain="base")
-    samples = np.concatenate(list(read_chunks(clip("siren")[:26_000], model.sample_rate, 16_000)))
+    samples = np.concatenate(list(read_chunks(clip(sound)[:26_000], model.sample_rate, 16_000)))
     (tmp_path / "node_modules").symlink_to(platforms / "node" / "node_modules")
     script = shutil.copy(ROOT / "docs" / "classify.mjs", tmp_path)
     printed = json.loads(subprocess.check_output(["node", script, folder], input=samples.tobytes()))
     expected = model.stream().push(samples)[-1]
     assert printed == pytest.approx(dict(zip(expected.labels, expected.scores, strict=True)), abs=0.01)
-    assert printed["siren"] > 0.3
+    assert printed[label] > 0.3
+    lines = subprocess.check_output(["node", script, folder, "--detect"], input=samples.tobytes()).splitlines()
+    decisions = edgecil.load(folder, domain="base").stream().push(samples)
+    for line, decision in zip(map(json.loads, lines), decisions, strict=True):
+        assert line["time"] == pytest.approx(decision.time)
+        assert line["scores"] == pytest.approx(dict(zip(decision.labels, decision.step_scores, strict=True)), abs=0.03)
+    assert max(json.loads(line)["scores"][label] for line in lines) > 0.4

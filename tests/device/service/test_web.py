@@ -1,9 +1,11 @@
 import http.server
 import os
+import re
 import shutil
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -147,3 +149,14 @@ def test_the_unit_runs_the_model_that_serve_would(bundle, two_domains, tmp_path,
             assert (len(status["domains"]), len(status["labels"])) == (domains, 4)
     monkeypatch.setenv("EDGECIL_TOKEN", "hunter2")
     assert "under [web]" in cli("unit", config, code=1).stderr
+
+
+def test_a_service_loads_no_web_server_until_someone_connects_and_no_client_that_it_does_not_use(bundle):
+    def loaded():
+        return set(re.findall(r"_asyncio|_ssl|_sodium|bit_generator", Path(f"/proc/{pid}/maps").read_text()))
+
+    with Served("-m", bundle, "-i", "-") as device:
+        pid = device.process.pid
+        device.hear(clip("siren"))
+        assert device.next_json()["label"] == "siren" and not loaded()
+        assert device.get("/api/status")["labels"] and "_asyncio" in loaded()

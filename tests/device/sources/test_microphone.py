@@ -1,6 +1,8 @@
-"""A real PulseAudio server plays the microphone, and edgecil hears it through PortAudio."""
+"""A real PulseAudio server plays the microphone, and edgecil hears it through its recorder or PortAudio."""
 
+import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,7 +72,12 @@ def test_doctor_reports_an_engine_that_crashes_and_times_the_other(bundle, play,
     (tmp_path / "onnxruntime.py").write_text("import signal\nsignal.raise_signal(signal.SIGILL)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     play(rng().normal(0, 0.01, 480_000).astype(np.float32))
-    checks = {check["name"]: check for check in json_lines("doctor", "-m", bundle, code=1)}
+    checks = {
+        check["name"]: check for check in json_lines("doctor", "-m", bundle, "--report", tmp_path / "pi.md", code=1)
+    }
+    report = (tmp_path / "pi.md").read_text()
+    assert re.search(r"\| ai-edge-litert .* ms, every 0.1 s \| [\d.]+% ", report) and "onnx" not in report
+    assert str(bundle.parent) not in report and "exists" in cli("doctor", "--report", tmp_path / "pi.md", code=1).stderr
     assert "Illegal instruction" in checks["onnx"]["found"] and "--engine" in checks["onnx"]["hint"]
     assert all(checks[name]["passed"] for name in ("system", "tflite", "speed", "microphone pulse"))
 
@@ -93,3 +100,16 @@ def test_an_arrays_playback_is_heard_only_if_it_is_picked(bundle, monkeypatch, c
 
 def test_a_channel_that_the_microphone_lacks_is_named(bundle, server):
     assert "no channel 2" in cli("listen", "-m", bundle, "-i", "pulse", "--channel", 2, code=1).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_portaudio_alone_hears_and_notices_the_end(bundle, server, number):
+    """With settings of its own, ALSA's `pulse` may be anything, so the sound server's recorder is not used."""
+    Path(server.folder, ".asoundrc").touch()
+    with Running("listen", "-m", bundle, "-i", "pulse", "--json", "--early") as listen:
+        listen.wait_for("pulse at 44100 Hz")
+        server.play(sounds.scene(["siren"], rng(), 3, 0.5))
+        assert listen.next_json()["label"] == "siren"
+        server.send_signal(number)
+        listen.wait_for("stopped giving audio")
