@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 
@@ -167,7 +167,7 @@ class ActiveModel:
     def table(self, domain: str) -> PrototypeTable:
         return self.domains.table(domain, self.knowledge)
 
-    def scorer(self, domain: str, table: PrototypeTable | None = None) -> Scorer:
+    def scorer(self, domain: str, table: PrototypeTable | None = None, for_stream: bool = False) -> Scorer:
         """`table` saves making the domain's table again."""
         if domain not in self._scorers:
             own = self.domains.by_name[domain]
@@ -180,13 +180,14 @@ class ActiveModel:
                 stored=len(own.info.prototypes),
                 only=self._only,
                 corrected=self.domains.corrected(domain, self.knowledge),
+                table_again=partial(self.domains.table, domain, self.knowledge) if for_stream else None,
             )
         return self._scorers[domain]
 
     def detector_scorer(self, domain: str) -> DetectorScorer | None:
         """For the labels of the domain's `scorer`, if any has a detector."""
         if domain not in self._detector_scorers:
-            scorer = self.scorer(domain)
+            scorer = self.scorer(domain, for_stream=True)
             is_needed = not set(self.detectors.labels).isdisjoint(scorer.labels)
             self._detector_scorers[domain] = DetectorScorer(self.detectors, scorer) if is_needed else None
         return self._detector_scorers[domain]

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from support import parts
 
 SETTLING: Seconds = 12
 MEASURED: Seconds = 40
+SCRIPT = "the script"
+# Starts a listener on the sound server that the environment names, and gives its process.
+Rival = Callable[[], AbstractContextManager[int]]
 
 
 class Usage(NamedTuple):
@@ -34,6 +37,7 @@ class Usage(NamedTuple):
 
     cpu: Seconds
     wakings: int
+    # Resident. A library that two of them share counts twice.
     megabytes: float
 
 
@@ -54,68 +58,81 @@ class LiveBenchmarks:
 
     def live(self) -> None:
         """All hear the same audio at the same time, each from a 48 kHz sound server of its own."""
-        for room, audio, most in (("quiet", self._quiet(), 1), ("busy", self._busy(), 1.5)):
-            with parts.Mosquitto() as broker, ExitStack() as stack:
-                mqtt = f"[mqtt]\nbroker = '{broker.start().address}'"
-                rivals: dict[str, Any] = {
-                    "the script": self._script,
-                    "serve": partial(self._served, settings=""),
-                    "serve, with a taught sound and MQTT": partial(self._served, settings=mqtt, taught=True),
-                }
-                running = {}
-                for name, start in rivals.items():
-                    server = stack.enter_context(parts.SoundServer())
-                    os.environ.update(server.environment)
-                    server.start().play(audio)
-                    running[name] = stack.enter_context(start(dict(os.environ))), server.process.pid
-                time.sleep(SETTLING)
-                before = {name: list(map(usage_of, own)) for name, own in running.items()}
-                time.sleep(MEASURED)
-                after = {name: list(map(usage_of, own)) for name, own in running.items()}
-            shares = {
-                x: [100 * (b.cpu - a.cpu) / MEASURED for a, b in zip(before[x], after[x], strict=True)] for x in rivals
+        with parts.Mosquitto() as broker:
+            rivals: dict[str, Rival] = {
+                SCRIPT: self._script,
+                "serve": self._served,
+                "with a taught sound, MQTT, a page once": partial(self._served, broker=broker.start().address),
+                "through PortAudio": partial(self._served, through_portaudio=True),
             }
-            for name, (own, of_server) in shares.items():
-                is_ours = name != "the script"
-                report(f"a {room} room: {name}", own, "% of a core")
-                if is_ours:
-                    report("  against the script", own / shares["the script"][0], "x", at_most=most)
-                report("  its sound server", of_server, "% of a core")
-                report("  wakings", (after[name][0].wakings - before[name][0].wakings) / MEASURED, "a second")
-                report("  memory", after[name][0].megabytes, "MB", at_most=80 if is_ours else None)
+            for room, audio, most in (("quiet", self._quiet(), 1), ("busy", self._busy(), 1.5)):
+                usages = _race(rivals, audio)
+                for name, (own, of_server) in usages.items():
+                    report(f"a {room} room: {name}", 100 * own.cpu / MEASURED, "% of a core")
+                    if name != SCRIPT:
+                        report("  against the script", own.cpu / usages[SCRIPT][0].cpu, "x", at_most=most)
+                    report("  its sound server", 100 * of_server.cpu / MEASURED, "% of a core")
+                    report("  wakings", own.wakings / MEASURED, "a second")
+                    report("  memory", own.megabytes, "MB", at_most=None if name == SCRIPT else 80)
 
     def _quiet(self) -> Floats:
         """A room's noise, with the hum of a fridge."""
-        hum = 0.001 * np.sin(2 * np.pi * 100 / sounds.RATE * np.arange(self._length), dtype=np.float32)
-        return scenes.noise(self._length, -1, -60, self._rng) + hum
+        length = round((SETTLING + MEASURED + 20) * sounds.RATE)
+        hum = 0.001 * np.sin(2 * np.pi * 100 / sounds.RATE * np.arange(length), dtype=np.float32)
+        return scenes.noise(length, -1, -60, self._rng) + hum
 
     def _busy(self) -> Floats:
         """Talk, music and chores at once, without a pause."""
         samples = self._quiet()
         for kind in ("talk", "music", "other"):
             paths = self._rng.permutation(np.array(find_audio(self._data / "home" / "test" / kind)))[:12]
-            parts_of_it = [scenes.read(path)[: 10 * sounds.RATE] for path in paths]
-            samples += np.resize(np.concatenate([0.02 * x / x.std() for x in parts_of_it]), self._length)
+            recordings = [scenes.read(path)[: 10 * sounds.RATE] for path in paths]
+            samples += np.resize(np.concatenate([0.02 * x / x.std() for x in recordings]), len(samples))
         return samples
 
-    @property
-    def _length(self) -> int:
-        return round((SETTLING + MEASURED + 20) * sounds.RATE)
+    @contextmanager
+    def _script(self) -> Iterator[int]:
+        script, model = Path(__file__).with_name("yamnet_script.py"), self._data / "yamnet/yamnet.tflite"
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen([sys.executable, script, model], stdout=quiet, stderr=quiet) as process:
+            try:
+                yield process.pid
+            finally:
+                process.kill()
 
     @contextmanager
-    def _script(self, env: dict[str, str]) -> Iterator[int]:
-        command = [sys.executable, Path(__file__).with_name("yamnet_script.py"), self._data / "yamnet/yamnet.tflite"]
-        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:  # type: ignore[arg-type]
-            yield process.pid
-            process.kill()
-
-    @contextmanager
-    def _served(self, env: dict[str, Any], settings: str, taught: bool = False) -> Iterator[int]:
-        (config := Path(tempfile.mkdtemp(dir=self._folder), "device.toml")).write_text(f"state = '.'\n{settings}")
-        if taught:
+    def _served(self, broker: str | None = None, through_portaudio: bool = False) -> Iterator[int]:
+        config = Path(tempfile.mkdtemp(dir=self._folder), "device.toml")
+        config.write_text("state = '.'\n" + (f"[mqtt]\nbroker = '{broker}'" if broker else ""))
+        if broker:
             edgecil.load(state=config.parent).teach("chime", support.clips("chime", 3))
-        with parts.Served(config, "-i", "pulse", env=env) as device:
+        if through_portaudio:
+            Path.home().joinpath(".asoundrc").touch()
+        with parts.Served(config, "-i", "pulse") as device:
+            if broker:
+                device.get("/api/status")
             yield device.process.pid
             health = device.get("/health")
             if not health["healthy"] or health["sources"]["microphone"]["dropped_seconds"]:
                 raise SystemExit(f"The service did not keep up: {health}")
+
+
+def _race(rivals: dict[str, Rival], audio: Floats) -> dict[str, list[Usage]]:
+    """What each uses while it is measured, and what its sound server does."""
+    with ExitStack() as stack:
+        stack.callback(os.environ.update, HOME=os.environ["HOME"])
+        running = {}
+        for name, start in rivals.items():
+            server = stack.enter_context(parts.SoundServer())
+            os.environ.update(server.environment)
+            server.start().play(audio)
+            running[name] = stack.enter_context(start()), server.process.pid
+        time.sleep(SETTLING)
+        before = {process: usage_of(process) for own in running.values() for process in own}
+        time.sleep(MEASURED)
+
+        def since_before(process: int) -> Usage:
+            now = usage_of(process)
+            return Usage(now.cpu - before[process].cpu, now.wakings - before[process].wakings, now.megabytes)
+
+        return {name: list(map(since_before, own)) for name, own in running.items()}

@@ -121,7 +121,8 @@ class PrototypeTable:
     def relabelled(self, labels: Sequence[str | None]) -> "PrototypeTable":
         """It shares what has been solved."""
         table = replace(self, labels=tuple(labels))
-        vars(table)["discriminants"] = self.discriminants
+        if "discriminants" in vars(self):
+            vars(table)["discriminants"] = self.discriminants
         return table
 
     def nearest_labels(self, among: Collection[str], count: int) -> dict[str, list[str]]:

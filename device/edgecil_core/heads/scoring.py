@@ -1,13 +1,14 @@
 """Every label's score: the head's, its detectors', an imported network's own, and only those that the user wants."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from edgecil_core.detectors.planes import Planes, scores_of
-from edgecil_core.heads.discriminant import head_for
+from edgecil_core.heads.discriminant import Head, head_for
 from edgecil_core.heads.prototypes import PrototypeTable
 from edgecil_core.heads.step_detectors import StepDetectors
 from edgecil_core.heads.tag_tally import TagTally
@@ -77,7 +78,7 @@ class Scorer:
 
     Where a sound belongs to one of the table's classes, or to background that was taught, the tags give way. A
     detector gives way only to a class that it may be confused with. The table's first `stored` prototypes were not
-    taught. For `corrected`, see `Head`.
+    taught. For `corrected`, see `Head`. With `table_again`, a head that no stream needs is solved only for a clip.
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class Scorer:
         stored: int | None = None,
         only: Collection[str] | None = None,
         corrected: Mapping[str, Floats] = {},
+        table_again: Callable[[], PrototypeTable] | None = None,
     ) -> None:
         self._detectors, self._tagger, self.rule = detectors, tagger, table.rule
         tags = (tagger.labels if tagger else ()) if tags is None else tags
@@ -106,28 +108,35 @@ class Scorer:
         self.backings = np.array(needs, np.float32) if any(needs) else None
         built_in = (x if x is None or x in undetected else _DETECTED + x for x in table.labels[:stored])
         taught = (x or _MUTED if tagger else x for x in table.labels[stored:])
-        table = table.relabelled((*built_in, *taught))
+        table = table.relabelled(names := (*built_in, *taught))
+        self._names = table.classes
         corrected = {label: corrected[label] for label in self.labels if label in corrected}
-        self._head = head_for(table, corrected, stored if detectors else None)
         self._corrected = np.flatnonzero([label in corrected for label in self.labels])
         self._exclusive = only is not None and not self.rule.overlapping
 
-        self._by_window, self._by_tag = _Sources(self._head.labels, self.labels), _Sources(tags, self.labels)
-        self._by_name = _Sources([x[1:] if x[0] == _DETECTED else None for x in self._head.labels], self.labels)
+        self._by_window, self._by_tag = _Sources(self._names, self.labels), _Sources(tags, self.labels)
+        self._by_name = _Sources([x[1:] if x[0] == _DETECTED else None for x in self._names], self.labels)
         self._by_detector, self._by_step = _Sources(detected, self.labels), _Sources([*detected, *tags], self.labels)
-        heard = [x[1:] if x[0] == _DETECTED and x[1:] in backings else x for x in self._head.labels]
+        heard = [x[1:] if x[0] == _DETECTED and x[1:] in backings else x for x in self._names]
         self._by_heard_window = _Sources(heard, self.labels)
         self.window_labels = self._by_heard_window.labels
         self._rivals = self._find_rivals(table, detectors) if detectors and not table.multi_label else None
         is_particular = detectors and any(detected[row] in self.labels for row in detectors.particular)
         self._particular = _ParticularSounds(detectors) if detectors and is_particular else None
         self.needs_views = self._particular is not None
-        mutes_tags = tagger and self._head.labels
+        mutes_tags = tagger and self._names
         self._needs_head = bool(self.window_labels or corrected or mutes_tags or self._rivals is not None)
+        solve = partial(head_for, corrected=corrected, stored=stored if detectors else None)
+        self._head: Callable[[], Head]
+        if table_again and not self._needs_head:
+            self._head = cache(lambda: solve(table_again().relabelled(names)))
+        else:
+            head = solve(table)
+            self._head = lambda: head
 
     def scores(self, windows: Windows, views: Sequence[Floats | None] = ()) -> Scores:
         """`views` has those that each window adds, [ticks, size]. They matter only where it `needs_views`."""
-        columns = self._head.scores(windows.embeddings) if self._needs_head else None
+        columns = self._head().scores(windows.embeddings) if self._needs_head else None
         steps = []
         if self._detectors:
             steps.append(_highest(sigmoid(self._detectors.logits(windows.taps, windows.steps)), windows))
@@ -149,7 +158,7 @@ class Scorer:
 
     def clip_scores(self, embedder: Embedder, mel_chunks: Iterable[Floats]) -> Floats:
         """By the prototypes and the tags. A detector can only take its label away."""
-        detectors, has_head = self._detectors, bool(self._head.columns)
+        detectors, has_head = self._detectors, bool(self._head().columns)
         tally = self._tagger and TagTally(embedder, self._tagger, has_head and not embedder.graph.has_peak)
         peaks = np.full(len(detectors.labels) if detectors else 0, -1e3, np.float32)
 
@@ -161,7 +170,7 @@ class Scorer:
 
         chunks = tally.through(mel_chunks) if tally else mel_chunks
         if has_head:
-            columns = self._head.clip_scores(embedder.clip_windows(chunks, on_block))[None]
+            columns = self._head().clip_scores(embedder.clip_windows(chunks, on_block))[None]
         else:
             deque(chunks, maxlen=0)
             columns = np.zeros((1, 0))
@@ -176,7 +185,7 @@ class Scorer:
         return _times(scores, self._kept_by_corrections(columns))[0]
 
     def _classes(self, columns: Floats) -> Floats:
-        return columns[:, : len(self._head.labels)]
+        return columns[:, : len(self._names)]
 
     def _winners(self, columns: Floats) -> Floats:
         """A class that loses to an unwanted one is not what was heard."""
@@ -190,7 +199,7 @@ class Scorer:
         if columns is None or not len(self._corrected):
             return None
         kept = np.ones((len(columns), len(self.labels)), columns.dtype)
-        kept[:, self._corrected] = np.square(1 - columns[:, len(self._head.labels) :])
+        kept[:, self._corrected] = np.square(1 - columns[:, len(self._names) :])
         return kept
 
     def _find_rivals(self, table: PrototypeTable, detectors: StepDetectors) -> Floats | None:
@@ -198,9 +207,9 @@ class Scorer:
         owners = np.array([_DETECTED + label for label in detectors.labels])
         if not self.window_labels and not detectors.stages.any():
             return None
-        rivals = np.zeros((len(self._head.labels), len(owners)), np.float32)
+        rivals = np.zeros((len(self._names), len(owners)), np.float32)
         nearest, reported = table.nearest_labels(sorted(set(owners.tolist())), _NEIGHBOURS + 1), set(self.labels)
-        for row, name in enumerate(self._head.labels):
+        for row, name in enumerate(self._names):
             if (label := name.removeprefix(_DETECTED)) in reported:
                 neighbours = [other for other in nearest[name] if other[1:] != label][:_NEIGHBOURS]
                 are_strangers = ~np.isin(detectors.stages, detectors.stages[owners == name])
