@@ -97,6 +97,11 @@ def bundle(made, run):
 
 
 @pytest.fixture(scope="session")
+def esc10_run(made, shared):
+    return made("esc10", lambda out: edgecil.train(shared / "esc10", out, folds=[1, 2, 3, 4]))
+
+
+@pytest.fixture(scope="session")
 def cellar(made):
     return made("cellar", lambda out: write_muffled(out, TRAINED, 10))
 

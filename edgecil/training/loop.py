@@ -46,6 +46,18 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _quickest_convolutions(graph: Graph) -> Iterator[None]:
+    """With AVX2, oneDNN's set-up for each of TC-ResNet's tiny convolutions costs more than it saves."""
+    was_enabled = torch.backends.mkldnn.enabled
+    if graph.input_bands == 1 and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
+
+
 def warm_then_cool(step: int, steps: int) -> float:
     done = (step + 0.5) / steps
     return min(done / _WARM_UP_SHARE, math.cos(math.pi / 2 * done) ** 0.5)
@@ -79,7 +91,7 @@ class Loop:
             self._restore(distributed.from_first(checkpoint.read))
         saved = time.monotonic()
         # NumPy's idle BLAS threads would spin against torch's.
-        with seeded(self.seed), threadpool_limits(1, "blas"):
+        with seeded(self.seed), threadpool_limits(1, "blas"), _quickest_convolutions(self.network.graph):
             for step in track(range(self._next_step, self.steps), "training", progress):
                 self._step(step)
                 if (

@@ -106,7 +106,7 @@ def test_overlapping_sounds_are_learned_and_heard_together(tmp_path):
     assert result.multi_label and min(result.lwlrap, result.mean_average_precision) > 0.95
 
 
-def test_real_recordings_are_learned(shared, tmp_path):
-    bundle = edgecil.export(edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2, 3, 4]), tmp_path / "bundle")
-    exact, int8 = (edgecil.evaluate(x, shared / "esc10", folds=[5]).accuracy for x in (tmp_path / "run", bundle))
+def test_real_recordings_are_learned(shared, esc10_run, tmp_path):
+    bundle = edgecil.export(esc10_run, tmp_path / "bundle")
+    exact, int8 = (edgecil.evaluate(x, shared / "esc10", folds=[5]).accuracy for x in (esc10_run, bundle))
     assert int8 > 0.75 and abs(int8 - exact) < 0.03

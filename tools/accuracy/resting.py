@@ -78,8 +78,11 @@ def main(shared: Path, half: str) -> None:
             lines.append(["rising" if above is None else f"{above} dB", *map(str, counts), f"{added.mean():.3f} s"])
         print(table(lines))
         rooms = {f"noise of slope {x}": scenes.noise(300 * RATE, x, ROOM, home.rng) for x in (0, -1, -2)}
+        for name in ("ambience", "fridge"):
+            if (folder := home.root / "other" / name).is_dir():
+                rooms |= {f"{name} {i}": scenes.read(x) for i, x in enumerate(sorted(folder.iterdir())[:3])}
         for name, samples in rooms.items():
-            print(f"{name}: {hear(model, samples, True)[1]:.0%} of the steps are skipped")
+            print(f"{name}, {len(samples) / RATE:.0f} s: {hear(model, samples, True)[1]:.0%} of the steps are skipped")
 
 
 if __name__ == "__main__":

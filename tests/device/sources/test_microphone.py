@@ -10,7 +10,7 @@ import pytest
 import edgecil
 from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
-from support import Running, cli, json_lines, rng
+from support import Running, cli, json_lines, rng, without_detectors
 from support.parts import SoundServer
 
 
@@ -32,9 +32,8 @@ def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):
 
 
 @pytest.mark.training
-def test_real_recordings_are_heard_as_their_files_are(shared, play, tmp_path):
-    run = edgecil.train(shared / "esc10", tmp_path / "run", folds=[1, 2, 3, 4], detectors=False)
-    bundle = edgecil.export(run, tmp_path / "b", formats=["tflite"])
+def test_real_recordings_are_heard_as_their_files_are(shared, esc10_run, play, tmp_path):
+    bundle = edgecil.export(without_detectors(esc10_run), tmp_path / "b", formats=["tflite"])
     files = [min(next((shared / "esc10").glob(f"*{name}*")).glob("5-*")) for name in ("Rooster", "Baby")]
     with Running("listen", "-m", bundle.path, "--json") as listen:
         listen.wait_for("Listening")
