@@ -205,12 +205,11 @@ def judges(shared: Path, work: Path, scratch: Path) -> Mapping[str, tuple[Callab
 def main(shared: Path, work: Path, wanted: Collection[str]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     prepare(shared, work)
-    lines = [["percent found", *CONDITIONS, "false alarms an hour: busy", "unmet", "delay"]]
+    heading = ["percent found", *CONDITIONS, "false alarms an hour: busy", "unmet", "delay"]
     with tempfile.TemporaryDirectory() as scratch:
         for name, (make_judge, kind, labels) in judges(shared, work, Path(scratch)).items():
             if name in wanted or not wanted:
-                lines += rows(name, make_judge(), kind, labels, work)
-    print(table(lines))
+                print(table([heading, *rows(name, make_judge(), kind, labels, work)]), flush=True)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def trials(home: Home, above: Decibels | None) -> Iterator[tuple[str, Floats]]:
 def main(shared: Path, half: str) -> None:
     logging.getLogger("edgecil").setLevel(logging.ERROR)
     lines = [["above the room's noise", "trials", "found awake", "resting", "sooner", "later", "mean delay added"]]
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         home = Home(shared, half, scratch)
         model = home.device(list(home.sounds))
         for above in (15, 5, 0, -5, -10, None):
@@ -78,11 +78,8 @@ def main(shared: Path, half: str) -> None:
             lines.append(["rising" if above is None else f"{above} dB", *map(str, counts), f"{added.mean():.3f} s"])
         print(table(lines))
         rooms = {f"noise of slope {x}": scenes.noise(300 * RATE, x, ROOM, home.rng) for x in (0, -1, -2)}
-        for name in ("ambience", "fridge"):
-            if (folder := home.root / "other" / name).is_dir():
-                rooms |= {f"{name} {i}": scenes.read(x) for i, x in enumerate(sorted(folder.iterdir())[:3])}
         for name, samples in rooms.items():
-            print(f"{name}, {len(samples) / RATE:.0f} s: {hear(model, samples, True)[1]:.0%} of the steps are skipped")
+            print(f"{name}: {hear(model, samples, True)[1]:.0%} of the steps are skipped")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ def timing_report(bundle: Bundle, engines: Sequence[str]) -> str:
 
 
 def _timings(bundle: Bundle, engine: str) -> list[str]:
-    with tempfile.TemporaryDirectory() as state:
+    # The thread that watches the state may look at it once more.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
         speed = bench(bundle, state, engine=engine, seconds=_PACED_SECONDS)
         model = load(bundle, state, engine=engine)
         seconds = np.arange(3 * model.sample_rate) / model.sample_rate
