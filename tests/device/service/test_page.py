@@ -225,6 +225,22 @@ def test_a_new_event_moves_no_row_and_leaves_the_focus(browser, device, view, ro
     expect(user.page.locator(f"#{rows}")).not_to_contain_text("Marked")
 
 
+@pytest.mark.parametrize("kind", [Finger, Keyboard])
+def test_a_problem_that_comes_and_goes_moves_no_row(browser, device, kind):
+    device.events_in(scene("siren"))
+    device.keep_hearing()
+    page = kind(browser).open(device, "history").page
+    row, problem = page.locator("#heard summary"), page.locator("#problems li")
+    expect(page.locator("#health")).to_have_text("pipe: listening")
+    place = row.bounding_box()
+    device.quiet.set()
+    expect(problem).to_be_in_viewport(ratio=1)
+    assert row.bounding_box() == place
+    device.keep_hearing()
+    expect(problem).to_have_count(0)
+    assert row.bounding_box() == place
+
+
 def test_the_history_is_in_the_readers_time_zone_with_pages_and_a_csv(browser, bundle, state, tmp_path):
     """Adelaide is half an hour off, and its 5 April 2026 had 25 hours, from 13:30 UTC the day before."""
     midnight = datetime(2026, 4, 4, 13, 30, tzinfo=UTC)
