@@ -63,7 +63,8 @@ class LiveBenchmarks:
                 SCRIPT: self._script,
                 "serve": self._served,
                 "with a taught sound, MQTT, a page once": partial(self._served, broker=broker.start().address),
-                "through PortAudio": partial(self._served, through_portaudio=True),
+                "through arecord": partial(self._served, through_alsa=True),
+                "through PortAudio": partial(self._served, through_alsa=True, has_arecord=False),
             }
             for room, audio, most in (("quiet", self._quiet(), 1), ("busy", self._busy(), 1.5)):
                 usages = _race(rivals, audio)
@@ -101,14 +102,18 @@ class LiveBenchmarks:
                 process.kill()
 
     @contextmanager
-    def _served(self, broker: str | None = None, through_portaudio: bool = False) -> Iterator[int]:
+    def _served(self, broker: str | None = None, through_alsa: bool = False, has_arecord: bool = True) -> Iterator[int]:
         config = Path(tempfile.mkdtemp(dir=self._folder), "device.toml")
         config.write_text("state = '.'\n" + (f"[mqtt]\nbroker = '{broker}'" if broker else ""))
         if broker:
             edgecil.load(state=config.parent).teach("chime", support.clips("chime", 3))
-        if through_portaudio:
+        if through_alsa:
             Path.home().joinpath(".asoundrc").touch()
-        with parts.Served(config, "-i", "pulse") as device:
+        environment = dict(os.environ)
+        if not has_arecord:
+            (config.parent / "arecord").symlink_to("/bin/false")
+            environment["PATH"] = f"{config.parent}:{environment['PATH']}"
+        with parts.Served(config, "-i", "pulse", env=environment) as device:
             if broker:
                 device.get("/api/status")
             yield device.process.pid

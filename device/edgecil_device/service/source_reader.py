@@ -81,7 +81,7 @@ class SourceReader:
         """Whether its audio came to an end."""
         settings = self._settings
         self.pace.start = self.seconds
-        with open_source(settings.input, self._model_rate, settings, self.pace) as source:
+        with open_source(settings.input, self._model_rate, settings, self.pace, reads_steadily=True) as source:
             opened = time.monotonic()
             is_microphone = kind_of(settings.input) == "microphone"
             # One that was all zeros before has to prove itself.

@@ -39,6 +39,10 @@ class Microphone(msgspec.Struct, frozen=True):
         return _NUMBER.sub("", self.name)
 
     @property
+    def alsa_name(self) -> str:
+        return "hw:{},{}".format(*number) if (number := _number_of(self.name)) else self.name
+
+    @property
     def lasting_name(self) -> str:
         return f"{self.kind} at {self.port}" if self.port else self.name
 

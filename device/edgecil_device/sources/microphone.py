@@ -1,12 +1,11 @@
 """A microphone, heard through a process of its own."""
 
 import json
-import os
-import shutil
+import select
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -16,15 +15,12 @@ import numpy as np
 from edgecil_core.audio.channels import Mixer
 from edgecil_core.errors import AudioError, EdgecilError
 from edgecil_core.types import Floats, Seconds
-from edgecil_device.sources import capture
+from edgecil_device.sources import capture, recorders
 from edgecil_device.sources.choosing import Microphone, choose, names_of, with_sound_cards
 from edgecil_device.sources.source import Pace, Source, read_pcm
 
 # Sound servers offer 32 channels or more, whatever the microphone has.
 MOST_REAL_CHANNELS = 16
-_SOUND_SERVERS = ("default", "pulse", "pipewire")
-_SERVER_RATE = 48_000
-_ALSA_SETTINGS = ("~/.asoundrc", "~/.config/alsa/asoundrc", "/etc/asound.conf")
 _PIPE_BYTES = 1 << 20
 # -P keeps this package's other modules off the path.
 _CAPTURE = [sys.executable, "-P", str(Path(capture.__file__))]
@@ -38,25 +34,48 @@ def list_microphones() -> list[str]:
 
 
 @contextmanager
-def open_microphone(name: str | None, channel: int | None, pace: Pace | None = None) -> Iterator[Source]:
-    """None is the default one."""
-    with _started(_CAPTURE) as process:
-        microphone = choose(_microphones_of(process), name)
+def open_microphone(
+    name: str | None, channel: int | None, pace: Pace | None = None, reads_steadily: bool = False
+) -> Iterator[Source]:
+    """None is the default one. The system's own recorders take a sixth of PortAudio's memory, and less time.
+
+    ALSA's keeps only a few seconds for a reader that is away, so it is only for one that `reads_steadily`.
+    """
+    with _started(_CAPTURE) as portaudio, ExitStack() as stack:
+        microphone = choose(_microphones_of(portaudio), name)
         is_real = microphone.channels <= MOST_REAL_CHANNELS
-        channels = microphone.channels if is_real else _server_channels(microphone)
-        # Through PortAudio, a server would mix an array's channels together, and its playback with them.
-        if is_real or channels is None or (channels <= 2 and _has_own_alsa_settings()):
-            channels = channels or max(channel or 0, 2)
-            request = json.dumps([microphone.name, microphone.index, microphone.rate, channels])
-            with suppress(BrokenPipeError):
-                cast(IO[bytes], process.stdin).write(f"{request}\n".encode())
-            _answer_of(process)
-            yield _source(process, microphone.name, microphone.rate, channels, channel, pace)
-            return
-    # The server's own recorder takes a sixth of the memory, and less time.
-    form = ["--raw", "--format=float32ne", f"--rate={_SERVER_RATE}", f"--channels={channels}", "--no-remap"]
-    with _started(["parec", *form, f"--latency-msec={round(1000 * capture.BLOCK_SECONDS)}"]) as process:
-        yield _source(process, microphone.name, _SERVER_RATE, channels, channel, pace, capture.STALL_SECONDS)
+        channels = microphone.channels if is_real else recorders.server_channels(microphone)
+        # Through ALSA, a server would mix an array's channels together, and its playback with them.
+        if not is_real and channels and (channels > 2 or not recorders.has_own_alsa_settings()):
+            rate = recorders.SERVER_RATE
+            process = stack.enter_context(_started(recorders.parec(channels)))
+        else:
+            rate, channels = microphone.rate, channels or max(channel or 0, 2)
+            command = recorders.arecord(microphone, channels) if reads_steadily else None
+            process = stack.enter_context(_started(command)) if command else portaudio
+            if command and not _gives_audio(process):
+                # PortAudio may manage, or else it can name the cause.
+                stack.close()
+                process = portaudio
+        if process is portaudio:
+            _start_capture(portaudio, microphone, channels)
+        else:
+            portaudio.kill()
+            portaudio.wait()
+        patience = None if process is portaudio else capture.STALL_SECONDS
+        yield _source(process, microphone.name, rate, channels, channel, pace, patience)
+
+
+def _gives_audio(recorder: subprocess.Popen[bytes]) -> bool:
+    (waiting := select.poll()).register(cast(IO[bytes], recorder.stdout), select.POLLIN)
+    return any(events & select.POLLIN for _, events in waiting.poll(1_000 * capture.STALL_SECONDS))
+
+
+def _start_capture(portaudio: subprocess.Popen[bytes], microphone: Microphone, channels: int) -> None:
+    request = json.dumps([microphone.name, microphone.index, microphone.rate, channels])
+    with suppress(BrokenPipeError):
+        cast(IO[bytes], portaudio.stdin).write(f"{request}\n".encode())
+    _answer_of(portaudio)
 
 
 def _source(
@@ -66,7 +85,7 @@ def _source(
     channels: int,
     channel: int | None,
     pace: Pace | None,
-    patience: Seconds | None = None,
+    patience: Seconds | None,
 ) -> Source:
     pipe = cast(IO[bytes], process.stdout).fileno()
     pace = pace if _widen(pipe) else None
@@ -87,21 +106,6 @@ def _widen(pipe: int) -> bool:
         with suppress(OSError):
             return bool(fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES))
     return False
-
-
-def _has_own_alsa_settings() -> bool:
-    """A name such as `default` may then mean something other than the sound server."""
-    return any(Path(path).expanduser().exists() for path in _ALSA_SETTINGS)
-
-
-def _server_channels(microphone: Microphone) -> int | None:
-    """How many the sound server's own microphone has, if it can be asked. It reports a volume for each."""
-    if microphone.name not in _SOUND_SERVERS or not (shutil.which("pactl") and shutil.which("parec")):
-        return None
-    command = ["pactl", "get-source-volume", os.environ.get("PULSE_SOURCE", "@DEFAULT_SOURCE@")]
-    with suppress(subprocess.TimeoutExpired):
-        return subprocess.run(command, capture_output=True, timeout=capture.STALL_SECONDS).stdout.count(b"%") or None
-    return None
 
 
 @contextmanager

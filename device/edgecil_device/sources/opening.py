@@ -20,12 +20,16 @@ Kind = Literal["microphone", "camera", "pipe", "recording"]
 
 @contextmanager
 def open_source(
-    source: Audio | None, model_rate: int, options: SourceOptions, pace: Pace | None = None
+    source: Audio | None,
+    model_rate: int,
+    options: SourceOptions,
+    pace: Pace | None = None,
+    reads_steadily: bool = False,
 ) -> Iterator[Source]:
     """None is the default microphone."""
     kind = kind_of(source)
     if kind == "microphone":
-        with open_microphone(cast(str | None, source), options.channel, pace) as microphone:
+        with open_microphone(cast(str | None, source), options.channel, pace, reads_steadily) as microphone:
             yield microphone
     elif kind == "camera":
         from edgecil_device.sources.camera import open_camera  # Late: a microphone needs no decoder.

@@ -106,6 +106,10 @@ def read_pcm(
     """Whatever has arrived, or with a `pace` all that the next decision needs. It ends after a pause of `patience`."""
     frame_bytes, data = np.dtype(dtype).itemsize * channels, b""
     frames, wanted, slept = 0, 1, 0.0
+
+    def decoded(count: int) -> Floats:
+        return mixer.push(np.frombuffer(data, dtype, count * channels).reshape(-1, channels))
+
     while patience is None or select.select([descriptor], [], [], patience - slept)[0]:
         if not (arrived := os.read(descriptor, _READ_BYTES)):
             break
@@ -113,7 +117,7 @@ def read_pcm(
         # A read may end inside a sample.
         if (count := len(data) // frame_bytes) < wanted:
             continue
-        yield mixer.push(np.frombuffer(data, dtype, count * channels).reshape(-1, channels))
+        yield decoded(count)
         data, frames = data[count * frame_bytes :], frames + count
         if pace:
             missing = pace.missing(frames / mixer.rate)
@@ -122,4 +126,4 @@ def read_pcm(
             if len(arrived) < _READ_BYTES:
                 time.sleep(slept := max(read_at + missing - time.monotonic(), 0))
     if count := len(data) // frame_bytes:
-        yield mixer.push(np.frombuffer(data, dtype, count * channels).reshape(-1, channels))
+        yield decoded(count)

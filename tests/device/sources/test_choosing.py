@@ -41,7 +41,8 @@ def test_a_busy_microphone_is_reported_as_busy(plug, wanted):
 
 
 def test_a_lone_microphone_may_change_its_number(plug):
-    assert choose(plug((2, 1.2)), f"{KIND} (hw:1,0)").index == 2
+    chosen = choose(plug((2, 1.2)), f"{KIND} (hw:1,0)")
+    assert (chosen.index, chosen.alsa_name) == (2, "hw:2,0")
 
 
 @pytest.mark.parametrize("wanted", [None, f"{KIND} (hw:1,0)"])

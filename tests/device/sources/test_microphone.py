@@ -1,6 +1,8 @@
 """A real PulseAudio server plays the microphone, and edgecil hears it through its recorder or PortAudio."""
 
+import os
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -10,8 +12,8 @@ import pytest
 import edgecil
 from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
-from support import Running, cli, json_lines, rng, without_detectors
-from support.parts import SoundServer
+from support import Running, cli, json_lines, need, rng, without_detectors
+from support.parts import Served, SoundServer
 
 
 @pytest.mark.slow
@@ -112,3 +114,28 @@ def test_portaudio_alone_hears_and_notices_the_end(bundle, server, number):
         assert listen.next_json()["label"] == "siren"
         server.send_signal(number)
         listen.wait_for("stopped giving audio")
+
+
+def helpers_of(process):
+    children = " ".join(path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/children"))
+    return [Path(f"/proc/{child}/comm").read_text().strip()[:6] for child in children.split()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("is_broken", "helper", "number"),
+    [(False, "arecor", signal.SIGSTOP), (False, "arecor", signal.SIGKILL), (True, "python", signal.SIGKILL)],
+)
+def test_serve_uses_alsas_recorder_if_it_works(bundle, server, tmp_path, monkeypatch, is_broken, helper, number):
+    need(shutil.which("arecord"), "alsa-utils is not installed")
+    Path(server.folder, ".asoundrc").write_text("pcm.hall { type pulse }")
+    if is_broken:
+        (tmp_path / "arecord").symlink_to(shutil.which("false"))
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with Served("-m", bundle, "-i", "hall") as device:
+        device.wait_for("hall at 44100 Hz")
+        server.play(sounds.scene(["siren"], rng(), 3, 0.5))
+        assert device.next_json()["label"] == "siren"
+        assert helpers_of(device.process) == [helper]
+        server.send_signal(number)
+        device.wait_for("stopped giving audio")
