@@ -91,7 +91,8 @@ class ScoreStream:
         self.may_rest = False
         # The last decision that was worked out, and what scored it.
         self._last: tuple[Decision, Scorer] | None = None
-        self._skipped: deque[Floats] = deque()
+        # The mel power and the levels of each hop.
+        self._skipped: deque[tuple[Floats, Floats]] = deque()
 
         self._tracker = DomainTracker()
         self._check_steps = self.hop_steps * max(round(CHECK_SECONDS / self.step_seconds / self.hop_steps), 1)
@@ -138,9 +139,9 @@ class ScoreStream:
     def _decide(self, mel: Floats) -> list[Decision]:
         info = self._follow_domain().info
         scorer = self.active.scorer(info.name)
-        levels = self._levels_of(mel)
+        levels = self._embedder.front_end.levels(mel, self._stride).reshape(-1, self.hop_steps)
         if last := self._decision_to_repeat(mel, scorer):
-            self._skip(mel)
+            self._skip(mel, levels)
             decisions = [last._replace(time=self._advance(), levels=own) for own in levels]
         else:
             self._catch_up(info, scorer)
@@ -160,22 +161,20 @@ class ScoreStream:
             self._stillness.reset()
         return self._last[0] if self._stillness.hear(mel) and self.may_rest else None
 
-    def _skip(self, mel: Floats) -> None:
-        frames = self.hop_steps * self._stride
-        self._skipped += (mel[start : start + frames] for start in range(0, len(mel), frames))
+    def _skip(self, mel: Floats, levels: Floats) -> None:
+        self._skipped += zip(mel.reshape(len(levels), -1, mel.shape[1]), levels[:, None], strict=True)
         while len(self._skipped) * self.hop_seconds > _CAUGHT_UP:
             self._skipped.popleft()
             self._detecting.skip()
 
     def _catch_up(self, info: DomainInfo, scorer: Scorer) -> None:
-        """A faint sound has gone on for a moment before it is noticed, and its start must not be cut off."""
+        """A faint sound has gone on for a moment before it is noticed, and its start must not be cut off.
+
+        Those hops have had their decisions. They are heard only for the contexts and windows of the next ones.
+        """
         self._steps -= len(self._skipped) * self.hop_steps
         while self._skipped:
-            mel = self._skipped.popleft()
-            self._work_out(mel, self._levels_of(mel), info, scorer)
-
-    def _levels_of(self, mel: Floats) -> Floats:
-        return self._embedder.front_end.levels(mel, self._stride).reshape(-1, self.hop_steps)
+            self._work_out(*self._skipped.popleft(), info, scorer)
 
     def _advance(self) -> Seconds:
         self._steps += self.hop_steps
