@@ -128,7 +128,7 @@ class Service:
 
     def problem(self) -> str | None:
         """None while every source delivers audio, and the worker takes it."""
-        if time.monotonic() - self._worked > DEAF_SECONDS:
+        if self._is_stuck():
             return "The worker does not run."
         problems = {name: pipeline.reader.problem for name, pipeline in self.pipelines.items()}
         return " ".join(f"{name}: {problem}" for name, problem in problems.items() if problem) or None
@@ -139,6 +139,9 @@ class Service:
 
     def is_sounding(self, event_id: int) -> bool:
         return event_id in list(self._ids.values())
+
+    def _is_stuck(self) -> bool:
+        return time.monotonic() - self._worked > DEAF_SECONDS
 
     def _start(self, job: Callable[[threading.Event], None], stopping: threading.Event) -> threading.Thread:
         def guarded() -> None:
@@ -159,7 +162,7 @@ class Service:
             self._has_work.clear()
             for name, pipeline in self.pipelines.items():
                 self._take_from(name, pipeline)
-            was_stuck = time.monotonic() - self._worked > DEAF_SECONDS
+            was_stuck = self._is_stuck()
             self._worked = time.monotonic()
             latest = self.watcher.active.token, self.watcher.problem, [x.condition() for x in self.pipelines.values()]
             if latest != conditions or was_stuck:
@@ -203,7 +206,9 @@ class Service:
                 if (warning := pipeline.warning()) and (name, warning) not in warned:
                     logger.warning("%s: %s %s", name, warning, bandwidth.HINT)
                     warned.add((name, warning))
-            bell.wait(_TICK_SECONDS if self._unsent.are_stored else None)
+            # The worker announces all other news, but cannot announce that it is stuck.
+            if not bell.wait(_TICK_SECONDS if self._unsent.are_stored else DEAF_SECONDS) and self._is_stuck():
+                self._news.announce()
             bell.clear()
 
     def _tidy_clips(self, stopping: threading.Event) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from edgecil.demos import sounds
+from edgecil_device.broker import Link
 from edgecil_device.service import source_reader
 from edgecil_device.service.config import read_config
 from edgecil_device.service.service import Service
@@ -120,4 +121,20 @@ def test_a_slow_worker_drops_and_counts_audio_and_a_stuck_one_starves_the_watchd
         time.sleep(0.5)
         with pytest.raises(BlockingIOError):
             systemd.recv(99)
+        os.close(writing)
+
+
+def test_a_stuck_worker_is_reported_to_the_fleet_before_the_heartbeat(bundle, broker, tmp_path, monkeypatch):
+    (reading, writing), freed = os.pipe(), threading.Event()
+    monkeypatch.setattr(SourcePipeline, "hear", lambda *_: freed.wait())
+    monkeypatch.setattr("edgecil_device.updates.agent.Agent._pause", lambda _: 3_600)
+    monkeypatch.setattr("edgecil_device.sources.opening.STANDARD_INPUT", reading)
+    (config := tmp_path / "device.toml").write_text(f"[mqtt]\nbroker = '{broker.address}'")
+    with Service(read_config(config, model=str(bundle), input="-")) as service, Link(service.config.mqtt) as link:
+        link.require_connection()
+        topic = link.topics.report(service.name)
+        wait_until(lambda: link.retained([topic]))
+        os.write(writing, as_pcm(room(0.1)))
+        wait_until(lambda: b"worker does not run" in link.retained([topic])[topic])
+        freed.set()
         os.close(writing)
