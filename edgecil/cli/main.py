@@ -29,12 +29,18 @@ for group in (recognition, scanning, evaluating, learning, serving, updates, wor
         cli.add_command(command)
 
 
+def _skip_last_collection() -> None:
+    # PyTorch loads Triton, which would print each object that is left as a leak.
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # Our matrices are small. More BLAS threads only spin, and slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Starting makes many objects and little garbage. Looking through them would take a tenth of a short command's time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # The terminal's encoding may lack a label's characters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

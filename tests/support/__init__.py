@@ -68,7 +68,7 @@ def scores_of(model, samples):
 def cli(*arguments, code=0, **options):
     result = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, timeout=300, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
-    assert "Traceback" not in result.stderr
+    assert "Traceback" not in result.stderr and "leaked" not in result.stderr
     assert result.returncode == code, result.stderr
     return result
 
