@@ -198,7 +198,9 @@ class Benchmarks:
 
     @cached_property
     def _narrow_cnn14(self) -> Run:
-        return edgecil.train(self._data, self._new(), backbone="cnn14", width=0.125, window=10, epochs=1, batch_size=4)
+        return edgecil.train(
+            self._data, self._new(), backbone="cnn14", width=0.125, window=10, epochs=1, batch_size=4, detectors=False
+        )
 
     def _full_cnn14(self, domains: int) -> str:
         """The narrow run's table has the right size, and speed does not depend on what the weights are."""
@@ -206,7 +208,7 @@ class Benchmarks:
         weights = Network(graph, run.front_end, len(run.labels)).arrays()
         crop = run.front_end.spectrogram(self._chunks(30_720, 1)[0])
         base, same = run.domains[BASE], FeatureMap.identity(run.weights["classifier.weight"].shape[1])
-        infos = [msgspec.structs.replace(base.info, name=f"room {x}", space=str(x)) for x in range(1, domains)]
+        infos = [msgspec.structs.replace(base.info, name=f"room {x}", embedding_id=str(x)) for x in range(1, domains)]
         every = run.domains | {x.name: replace(base, info=x, from_base=same, to_base=same) for x in infos}
         peaks = dict.fromkeys(every, FloatStream(graph, weights).peaks(run.front_end, [crop]))
         info = msgspec.structs.replace(run.info, graph=graph, peaks=peaks)
