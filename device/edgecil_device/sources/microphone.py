@@ -5,7 +5,7 @@ import select
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -41,29 +41,38 @@ def open_microphone(
 
     ALSA's keeps only a few seconds for a reader that is away, so it is only for one that `reads_steadily`.
     """
-    with _started(_CAPTURE) as portaudio, ExitStack() as stack:
+    with _started(_CAPTURE) as portaudio:
         microphone = choose(_microphones_of(portaudio), name)
         is_real = microphone.channels <= MOST_REAL_CHANNELS
         channels = microphone.channels if is_real else recorders.server_channels(microphone)
+        recording: AbstractContextManager[subprocess.Popen[bytes] | None]
         # Through ALSA, a server would mix an array's channels together, and its playback with them.
         if not is_real and channels and (channels > 2 or not recorders.has_own_alsa_settings()):
             rate = recorders.SERVER_RATE
-            process = stack.enter_context(_started(recorders.parec(channels)))
+            recording = _started(recorders.parec(channels))
         else:
             rate, channels = microphone.rate, channels or max(channel or 0, 2)
-            command = recorders.arecord(microphone, channels) if reads_steadily else None
-            process = stack.enter_context(_started(command)) if command else portaudio
-            if command and not _gives_audio(process):
-                # PortAudio may manage, or else it can name the cause.
-                stack.close()
-                process = portaudio
-        if process is portaudio:
-            _start_capture(portaudio, microphone, channels)
-        else:
-            portaudio.kill()
-            portaudio.wait()
-        patience = None if process is portaudio else capture.STALL_SECONDS
-        yield _source(process, microphone.name, rate, channels, channel, pace, patience)
+            recording = _started_if_it_works(recorders.arecord(microphone, channels) if reads_steadily else None)
+        with recording as recorder:
+            if recorder:
+                portaudio.kill()
+                portaudio.wait()
+                yield _source(recorder, microphone.name, rate, channels, channel, pace, capture.STALL_SECONDS)
+            else:
+                # PortAudio may manage where a recorder did not, or else it can name the cause.
+                _start_capture(portaudio, microphone, channels)
+                yield _source(portaudio, microphone.name, rate, channels, channel, pace)
+
+
+@contextmanager
+def _started_if_it_works(command: list[str] | None) -> Iterator[subprocess.Popen[bytes] | None]:
+    """One that gives no audio is ended first, so that it no longer holds the microphone."""
+    if command:
+        with _started(command) as recorder:
+            if _gives_audio(recorder):
+                yield recorder
+                return
+    yield None
 
 
 def _gives_audio(recorder: subprocess.Popen[bytes]) -> bool:
@@ -85,7 +94,7 @@ def _source(
     channels: int,
     channel: int | None,
     pace: Pace | None,
-    patience: Seconds | None,
+    patience: Seconds | None = None,
 ) -> Source:
     pipe = cast(IO[bytes], process.stdout).fileno()
     pace = pace if _widen(pipe) else None
