@@ -1,9 +1,7 @@
 """Keeps the model in force in step with the state, so that a stream only ever reads a reference."""
 
-import ctypes
 import logging
 import math
-import sys
 import threading
 import time
 import weakref
@@ -14,6 +12,7 @@ from typing import TypeVar
 from edgecil_core.types import Seconds
 from edgecil_device.active_model import ActiveModel, ModelChoice
 from edgecil_device.limits import require_within_limits
+from edgecil_device.memory import return_free_memory
 from edgecil_device.state.records import Records
 from edgecil_device.state.store import Store
 
@@ -52,7 +51,7 @@ class Watcher:
         with self._lock:
             if self.store.token() != self.active.token:
                 self._swap(self.store.read(self._read))
-                _return_free_memory()
+                return_free_memory()
             return self.active
 
     def follow(self, follower: object) -> ActiveModel:
@@ -62,7 +61,7 @@ class Watcher:
             self._followers.add(follower)
             if is_first:
                 self.current().complete()
-                _return_free_memory()
+                return_free_memory()
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._watch, daemon=True)
                 self._thread.start()
@@ -93,7 +92,7 @@ class Watcher:
         with self._lock:
             active, has_changed = self.store.write(job)
             self._swap(active)
-        _return_free_memory()
+        return_free_memory()
         return has_changed
 
     def _read(self, records: Records) -> ActiveModel:
@@ -149,9 +148,3 @@ class Frozen:
 
     def follow(self, _follower: object) -> ActiveModel:
         return self.active
-
-
-def _return_free_memory() -> None:
-    """glibc keeps what solving has freed, and keeps it anew for each thread that ever made a change."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

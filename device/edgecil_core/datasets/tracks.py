@@ -131,7 +131,7 @@ class Tracks:
 
     def _folder(self, path: Path) -> "_Folder":
         if path not in self._folders:
-            self._folders[path] = _Folder(sorted(path.iterdir()))
+            self._folders[path] = _Folder(sorted(path.iterdir(), key=str))
         return self._folders[path]
 
 

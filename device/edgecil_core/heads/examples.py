@@ -1,6 +1,9 @@
 """Recordings to the examples that a head learns from. An example is the mean embedding of several views."""
 
 import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -14,25 +17,25 @@ _CLEAN_EVERY = 4
 MAX_EXAMPLES_PER_RECORDING = 40
 _QUIET_ROOM_SLOPES = (0.0, -1.0, -2.0)
 _QUIET_ROOM_DB = ((-90.0, -65.0), (-65.0, -45.0))
+# From crops to their embeddings, in order.
+EmbedAll = Callable[[Iterable[Floats]], Iterable[Floats]]
 
 
 class ExampleMaker:
-    def __init__(self, embedder: Embedder, augment: bool = True) -> None:
+    """`embed_all` may do the work of `embedder.embed_crop` on other threads."""
+
+    def __init__(self, embedder: Embedder, augment: bool = True, embed_all: EmbedAll | None = None) -> None:
         self._embedder, self._augment = embedder, augment
+        self._embed_all = embed_all or partial(map, embedder.embed_crop)
         self._augmenter = Augmenter(embedder.front_end, embedder.graph.crop_shape())
         self._views = embedder.graph.views
         self._example_frames = 2 * embedder.window * embedder.stride
 
     def views(self, recording: Spectrogram) -> Floats:
-        """[examples, views, size]. Seeded by the audio itself, so that the order of teaching cannot matter."""
-        rng = np.random.default_rng(zlib.crc32(recording.mel.data))
+        """[examples, views, size]."""
         count = self._count(recording.sounding_frames)
-        points = (np.arange(count * self._views) + rng.random(count * self._views)) / (count * self._views)
-        embeddings = []
-        for index, at in enumerate(points):
-            view = self._augmenter.view if self._augment and index % _CLEAN_EVERY != 1 else self._augmenter.crop
-            embeddings.append(self._embedder.embed_crop(view(recording, at, rng)))
-        return np.reshape(embeddings, (count, self._views, -1))
+        crops = self._crops(recording, count * self._views)
+        return np.array([list(self._embed_all(islice(crops, self._views))) for _ in range(count)])
 
     def examples(self, recording: Spectrogram) -> Floats:
         """[examples, size], of what stands out in the recording."""
@@ -54,6 +57,13 @@ class ExampleMaker:
                 ]
                 examples.append(np.mean([self._embedder.embed_crop(noise) for noise in noises], 0))
         return np.array(examples)
+
+    def _crops(self, recording: Spectrogram, count: int) -> Iterator[Floats]:
+        """Seeded by the audio itself, so that the order of teaching cannot matter."""
+        rng = np.random.default_rng(zlib.crc32(recording.mel.data))
+        for index, at in enumerate((np.arange(count) + rng.random(count)) / count):
+            view = self._augmenter.view if self._augment and index % _CLEAN_EVERY != 1 else self._augmenter.crop
+            yield view(recording, at, rng)
 
     def _count(self, frames: float) -> int:
         return min(max(round(frames / self._example_frames), 1), MAX_EXAMPLES_PER_RECORDING)

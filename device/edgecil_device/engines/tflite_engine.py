@@ -15,6 +15,7 @@ from edgecil_core.domains.domain import BASE, Domain
 from edgecil_core.formats.bundle import STATE, Bundle
 from edgecil_core.network.graph import Graph
 from edgecil_core.types import Floats
+from edgecil_device.memory import return_free_memory
 
 _first_start = threading.Lock()
 
@@ -46,6 +47,13 @@ class _Runner:
         self._interpreter: Any = None
         self._frames = 0
 
+    def or_a_free_one(self) -> "_Runner":
+        """Threads need not wait for each other, unless a second copy of the weights would matter."""
+        if self.graph.is_large or not self._lock.locked():
+            return self
+        with self._lock:
+            return _Runner(self.file, self.graph, self._domain, self._threads)
+
     def run(self, domain: Domain, features: Floats, state: Floats) -> Floats:
         with self._lock:
             if self._interpreter is None or domain.info.embedding_id != self._domain.info.embedding_id:
@@ -69,6 +77,7 @@ class _Runner:
             from edgecil_device.engines.tflite_adapter import apply_adapter
 
             # In this order there are never more than two copies of the kernels.
+            return_free_memory()
             data, self.file = bytearray(self.file), b""
             try:
                 apply_adapter(data, self.graph, domain.adapter, present=self._domain.adapter)
@@ -91,6 +100,7 @@ class TfliteStream:
         self.contexts: dict[str, NDArray[Any]] = {STATE: self._state}
 
     def run(self, features: Floats) -> Floats:
+        self._runner = self._runner.or_a_free_one()
         return self._runner.run(self._domain, features, self._state)
 
 

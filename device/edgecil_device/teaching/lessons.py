@@ -16,7 +16,6 @@ from edgecil_core.detectors.locating import locate, loudest_part
 from edgecil_core.detectors.surroundings import with_surroundings
 from edgecil_core.detectors.takes import MOST_TAKES, Take, background_takes, id_of, takes_of
 from edgecil_core.errors import AudioError, EdgecilError
-from edgecil_core.heads.examples import ExampleMaker
 from edgecil_core.labels import require_labels
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.types import Audio, Floats
@@ -27,6 +26,7 @@ from edgecil_device.routing import route_clips
 from edgecil_device.state.history import Examples, Teach
 from edgecil_device.teaching.background import false_alarms_in
 from edgecil_device.teaching.editing import add_lesson
+from edgecil_device.teaching.embedding import example_maker, thread_pool
 from edgecil_device.teaching.feedback import FAINT, Taught, judge
 from edgecil_device.teaching.mistakes import corrections_from
 from edgecil_device.teaching.recordings import Material
@@ -64,16 +64,18 @@ def teach(
         return _learn(watcher, Teach(corrections))
 
     def make_job() -> Callable[[int], tuple[int, Floats]]:
-        maker = ExampleMaker(active.backbone.in_this_process().embedder(domain))
+        maker = example_maker(active.backbone, domain, pool)
         make = maker.background_examples if label is None else maker.examples
         return lambda number: (zlib.crc32((recording := read(number)).mel.data), make(recording))
 
     embeddings: list[Floats] = []
     by_checksum: dict[int, int] = {}
-    for number, (checksum, own) in enumerate(map_on_cores(make_job, range(len(given)), active.backbone.most_processes)):
-        embeddings.extend(own)
-        by_checksum[checksum] = number
-        require_few_examples(len(embeddings))
+    with thread_pool() as pool:
+        made = map_on_cores(make_job, range(len(given)), active.backbone.most_processes)
+        for number, (checksum, own) in enumerate(made):
+            embeddings.extend(own)
+            by_checksum[checksum] = number
+            require_few_examples(len(embeddings))
     examples = Examples.of(spelled, label is None, domain.info.embedding_id, np.array(embeddings))
     # In an order of the audio's own, since that in which it was given must not matter.
     numbers = [by_checksum[checksum] for checksum in sorted(by_checksum)]
