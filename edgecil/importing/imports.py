@@ -21,6 +21,7 @@ from edgecil_core.heads.examples import ExampleMaker
 from edgecil_core.heads.prototypes import ClassExamples, general_table
 from edgecil_core.network.backbone import FloatStream
 from edgecil_core.network.embedding import Embedder
+from edgecil_core.parallel import cores
 from edgecil_core.progress import track
 from edgecil_core.redaction import host_of
 from edgecil_core.types import PathLike
@@ -31,7 +32,7 @@ from edgecil_export.export import build_bundle
 SOUNDS, SOUNDS_IF_LARGE = 600, 100
 VIEWS, CALIBRATION_VIEWS = 4, 24
 RIDGE, DIRECTIONS, STRICTNESS = 0.15, 256, 0.45
-_DOWNLOAD_SECONDS = 30
+_DOWNLOAD_SECONDS, _MOST_THREADS = 30, 8
 
 
 def import_model(
@@ -78,8 +79,8 @@ def _to_run(published: Published, progress: bool) -> Run:
     weights = weights | {"classifier.weight": no_outputs, "classifier.bias": no_outputs[:, 0]}
     run = Run(front_end, {BASE: Domain.bare(space)}, {}, info, weights, {}, tagger=tagger)
 
-    bundle = build_bundle(run, formats=["tflite"])
-    embedder = Embedder(front_end, engine_for(bundle).stream(bundle.domains[BASE]))
+    bundle = build_bundle(run)
+    embedder = Embedder(front_end, engine_for(bundle, threads=min(cores(), _MOST_THREADS)).stream(bundle.domains[BASE]))
     views = [
         [embedder.embed_crop((augmenter.view if i else augmenter.crop)(x, rng.random(), rng)) for i in range(VIEWS)]
         for x in track(recordings, "embedding", progress)

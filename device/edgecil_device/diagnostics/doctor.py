@@ -22,7 +22,7 @@ from edgecil_device.active_model import ModelChoice
 from edgecil_device.bandwidth import HINT, is_narrow, narrow_band_warning
 from edgecil_device.diagnostics.bench import bench
 from edgecil_device.diagnostics.timing_report import timing_report
-from edgecil_device.engines.choosing import ENGINES, is_installed
+from edgecil_device.engines.choosing import ENGINES, fastest_first, is_installed
 from edgecil_device.results import save_text
 from edgecil_device.sources.microphone import list_microphones
 from edgecil_device.sources.opening import kind_of, open_source
@@ -83,7 +83,7 @@ def _model(model: PathLike, state: PathLike | None, report: PathLike | None) -> 
     try:
         if not isinstance(bundle := open_model(model), Bundle):
             raise EdgecilError(f"{model} is a run.", "Export it, and name the bundle.")
-        engines = [_engine(name, model, state) for name in ENGINES if name in bundle.backbones]
+        engines = [_engine(name, model, state) for name in fastest_first(bundle.info.graph) if name in bundle.backbones]
         yield from engines
         if not (working := [check.name for check in engines if check.passed]):
             raise EdgecilError("No engine can run it.", "See above.")

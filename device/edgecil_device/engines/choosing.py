@@ -1,7 +1,9 @@
 """What runs a model's backbone, and the self-test that every adapter must pass on this machine."""
 
 import os
+from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from edgecil_core.domains.domain import Domain
@@ -21,8 +23,9 @@ class _Runtime(NamedTuple):
     module: str
 
 
-# The faster first.
+# The one that is usually faster comes first.
 ENGINES = {"tflite": _Runtime("ai-edge-litert", "ai_edge_litert"), "onnx": _Runtime("onnxruntime", "onnxruntime")}
+PROCESSOR_INFO = Path("/proc/cpuinfo")
 
 
 def is_installed(engine: str) -> bool:
@@ -38,12 +41,24 @@ def choose_engine(model: Bundle | Run, engine: str | None) -> str:
         require_choice("engine", engine, ENGINES)
         if engine not in model.backbones:
             raise EdgecilError(f"The bundle has no {engine} file.", f"Export it with --format {engine}.")
-    possible = [engine] if engine else [name for name in ENGINES if name in model.backbones]
+    possible = [engine] if engine else [name for name in fastest_first(model.info.graph) if name in model.backbones]
     if not (installed := next(filter(is_installed, possible), None)):
         raise EdgecilError(
             f"The {possible[0]} engine is not installed.", f"Run `pip install {ENGINES[possible[0]].package}`."
         )
     return installed
+
+
+def fastest_first(graph: Graph) -> list[str]:
+    """On x86 without VNNI, LiteRT takes nearly twice as long. Only a large backbone repays ONNX Runtime's start."""
+    return ["onnx", "tflite"] if graph.is_large and _is_x86_without_vnni() else list(ENGINES)
+
+
+def _is_x86_without_vnni() -> bool:
+    with suppress(OSError):
+        features = PROCESSOR_INFO.read_bytes()
+        return b" sse2" in features and b"_vnni" not in features
+    return False
 
 
 def choose_threads(graph: Graph, threads: int | None) -> int:
