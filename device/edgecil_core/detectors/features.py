@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from edgecil_core.detectors.spectrum import BANDS, SLICE_SECONDS
+from edgecil_core.detectors.spectrum import BANDS, SLICE_SECONDS, power_of
 from edgecil_core.types import Buffer, Floats, Seconds
 
 # A stream has a view for each tick.
@@ -23,8 +23,8 @@ _NEIGHBOURS = 4
 _ROOT = np.float32(0.4)
 _STEPS_A_UNIT = 28
 _BLOCK_SLICES = 128
-# A stream starts as if its first slice had been there before, this much fainter.
-_BEFORE_THE_START = 1e-3
+# A stream that starts with more than this power starts with a sound. What came before was then this much fainter.
+_ROOM_POWER, _BEFORE_A_SOUND = 1e-4, np.float32(1e-3)
 
 # Each measure: the bands that it is summed into, and by how much it must exceed nothing, in nepers of power.
 _MEASURES = {
@@ -65,7 +65,7 @@ class ViewStream:
                 [self.push(slices[i : i + _BLOCK_SLICES]) for i in range(0, len(slices), _BLOCK_SLICES)]
             )
         if self._levels is None and len(slices):
-            self._levels = _levels_of(slices[:1] * np.float32(_BEFORE_THE_START)).repeat(_PAST_SLICES, 0)
+            self._levels = _levels_of(_before(slices[:1])).repeat(_PAST_SLICES, 0)
         if self._levels is None:
             return np.zeros((0, SIZE), np.float32)
         levels = np.concatenate((self._levels, _levels_of(slices)))
@@ -89,6 +89,11 @@ def pack_views(views: Floats) -> bytes:
 
 def unpack_views(data: Buffer) -> Floats:
     return np.frombuffer(data, np.uint8).reshape(-1, SIZE) * np.float32(1 / _STEPS_A_UNIT)
+
+
+def _before(first: Floats) -> Floats:
+    """A room's own noise was there all along. If it seemed to begin, it would pass for a sound."""
+    return first * _BEFORE_A_SOUND if power_of(first)[0] > _ROOM_POWER else first
 
 
 def _levels_of(slices: Floats) -> Floats:

@@ -17,6 +17,7 @@ from edgecil_device.state.records import FITS
 from edgecil_device.teaching.taught_file import write_taught
 from support import Running, beeps, cli, clip, clips, in_room, json_lines, labels, over, rng
 from support.parts import as_pcm
+from tools.accuracy.scenes import noise
 
 ALARM, CHIME = beeps(3_100, 0.5, 0.5), sounds.synthesize("chime", rng(), 1.5) / 3
 
@@ -64,6 +65,17 @@ def test_beeps_of_another_pitch_or_rhythm_are_not_it(starter):
     starter.teach("alarm", takes(ALARM))
     others = [beeps(3_100 * 2**x, 0.5, 0.5) for x in (-0.2, 0.2)] + [beeps(3_100, x, x) for x in (0.1, 0.25, 3)]
     assert [labels(starter, in_room(x), {"alarm"}) for x in (ALARM, *others)] == [["alarm"], *[[]] * 5]
+
+
+def test_a_rooms_noise_does_not_seem_to_begin_when_listening_does(starter, shared):
+    """These clips were padded with silence, so a noise that sets in is part of what they teach."""
+    for name in ("Rooster", "Sea waves"):
+        starter.teach(f"my {name}", sorted(next((shared / "esc10").glob(f"*{name}")).glob("[1-4]-*")))
+    starter.teach("bell", takes(CHIME))
+    rooms = [noise(48_000, -1.2, -58, rng(seed)) for seed in range(10)]
+    assert [labels(starter, samples) for samples in rooms] == [[]] * 10
+    for gain in (1, 0.03):
+        assert labels(starter, rooms[0] / 10 + gain * np.pad(CHIME, (0, 24_000)), {"bell"}) == ["bell"]
 
 
 def test_two_at_once_are_both_heard(starter):
