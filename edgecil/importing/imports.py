@@ -1,5 +1,6 @@
 """A published network to a run. It comes with no audio, so its table and its int8 ranges are set on made-up sounds."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
@@ -20,19 +21,18 @@ from edgecil_core.formats.run import Recipe, Run, RunInfo, Stage, embedding_id_o
 from edgecil_core.heads.examples import ExampleMaker
 from edgecil_core.heads.prototypes import ClassExamples, general_table
 from edgecil_core.network.backbone import FloatStream
-from edgecil_core.network.embedding import Embedder
-from edgecil_core.parallel import cores
 from edgecil_core.progress import track
 from edgecil_core.redaction import host_of
-from edgecil_core.types import PathLike
-from edgecil_device.engines.choosing import engine_for
+from edgecil_core.types import Floats, PathLike
+from edgecil_device.engines.backbone import Backbone
+from edgecil_device.engines.threads import embedding_on, thread_count, thread_pool
 from edgecil_export.export import build_bundle
 
 # Of made-up sounds. A large backbone takes fifty times longer over each.
 SOUNDS, SOUNDS_IF_LARGE = 600, 100
 VIEWS, CALIBRATION_VIEWS = 4, 24
 RIDGE, DIRECTIONS, STRICTNESS = 0.15, 256, 0.45
-_DOWNLOAD_SECONDS, _MOST_THREADS = 30, 8
+_DOWNLOAD_SECONDS = 30
 
 
 def import_model(
@@ -79,14 +79,17 @@ def _to_run(published: Published, progress: bool) -> Run:
     weights = weights | {"classifier.weight": no_outputs, "classifier.bias": no_outputs[:, 0]}
     run = Run(front_end, {BASE: Domain.bare(space)}, {}, info, weights, {}, tagger=tagger)
 
+    def crops_of(recording: Spectrogram) -> Iterator[Floats]:
+        return ((augmenter.view if i else augmenter.crop)(recording, rng.random(), rng) for i in range(VIEWS))
+
     bundle = build_bundle(run)
-    embedder = Embedder(front_end, engine_for(bundle, threads=min(cores(), _MOST_THREADS)).stream(bundle.domains[BASE]))
-    views = [
-        [embedder.embed_crop((augmenter.view if i else augmenter.crop)(x, rng.random(), rng)) for i in range(VIEWS)]
-        for x in track(recordings, "embedding", progress)
-    ]
+    in_int8, base = Backbone(bundle, None, thread_count() if graph.is_large else None), bundle.domains[BASE]
+    with thread_pool() as pool:
+        embed_all = embedding_on(pool, in_int8, base)
+        views = [list(embed_all(crops_of(x))) for x in track(recordings, "embedding", progress)]
     table = general_table(np.array(views), RIDGE, DIRECTIONS, STRICTNESS)
-    table = table.taught([ClassExamples(None, example[None]) for example in ExampleMaker(embedder).quiet_rooms()])
+    quiet_rooms = ExampleMaker(in_int8.embedder(base)).quiet_rooms()
+    table = table.taught([ClassExamples(None, example[None]) for example in quiet_rooms])
     return replace(run, domains={BASE: Domain.of(BASE, run.model_id, table, router.make_profile(front_end, [mels]))})
 
 

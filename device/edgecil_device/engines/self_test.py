@@ -25,8 +25,11 @@ def self_test_output(stream: BackboneStream) -> Floats:
 
 
 def require_self_test(stream: BackboneStream, domain: Domain) -> None:
-    expected = domain.adapter.get(SELF_TEST)
-    if expected is not None and not signal_to_noise(expected, self_test_output(stream)) >= SELF_TEST_DB:
+    if (expected := domain.adapter.get(SELF_TEST)) is None:
+        return
+    actual = self_test_output(stream)
+    # An output of zeros has no ratio.
+    if not (np.array_equal(expected, actual) or signal_to_noise(expected, actual) >= SELF_TEST_DB):
         raise EdgecilError(
             f"The backbone fails its self-test in the domain {domain.info.name!r}.",
             "Try the other engine with --engine, or export it again.",

@@ -16,17 +16,18 @@ from edgecil_core.detectors.locating import locate, loudest_part
 from edgecil_core.detectors.surroundings import with_surroundings
 from edgecil_core.detectors.takes import MOST_TAKES, Take, background_takes, id_of, takes_of
 from edgecil_core.errors import AudioError, EdgecilError
+from edgecil_core.heads.examples import ExampleMaker
 from edgecil_core.labels import require_labels
 from edgecil_core.parallel import map_on_cores
 from edgecil_core.types import Audio, Floats
 from edgecil_device.active_model import ActiveModel
+from edgecil_device.engines.threads import embedding_on, thread_pool
 from edgecil_device.event import Event
 from edgecil_device.limits import has_room_for_takes, require_few_examples
 from edgecil_device.routing import route_clips
 from edgecil_device.state.history import Examples, Teach
 from edgecil_device.teaching.background import false_alarms_in
 from edgecil_device.teaching.editing import add_lesson
-from edgecil_device.teaching.embedding import example_maker, thread_pool
 from edgecil_device.teaching.feedback import FAINT, Taught, judge
 from edgecil_device.teaching.mistakes import corrections_from
 from edgecil_device.teaching.recordings import Material
@@ -64,7 +65,10 @@ def teach(
         return _learn(watcher, Teach(corrections))
 
     def make_job() -> Callable[[int], tuple[int, Floats]]:
-        maker = example_maker(active.backbone, domain, pool)
+        backbone = active.backbone.in_this_process()
+        # Forked processes use every core already.
+        embed_all = embedding_on(pool, backbone, domain) if backbone is active.backbone else None
+        maker = ExampleMaker(backbone.embedder(domain), embed_all=embed_all)
         make = maker.background_examples if label is None else maker.examples
         return lambda number: (zlib.crc32((recording := read(number)).mel.data), make(recording))
 
