@@ -74,6 +74,12 @@ class Server:
         shutil.rmtree(self.folder)
 
 
+def children_of(process):
+    """The numbers of the processes that any of its threads has started."""
+    lists = Path(f"/proc/{process}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 class SoundServer(Server):
     """PulseAudio, whose microphone hears what is played."""
 

@@ -15,15 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 import edgecil
+import support
 from edgecil.demos import sounds
 from edgecil_core.audio.files import find_audio
 from edgecil_core.types import Floats, Seconds
+from support import parts
 from tools.accuracy import scenes
 from tools.benchmarks.timing import report
-
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-import support
-from support import parts
 
 SETTLING: Seconds = 12
 MEASURED: Seconds = 40
@@ -44,11 +42,10 @@ class Usage(NamedTuple):
 def usage_of(process: int) -> Usage:
     own, cpu, wakings = Path(f"/proc/{process}"), 0.0, 0
     megabytes = int(re.findall(r"VmRSS:\s*(\d+)", (own / "status").read_text())[0]) * 1_024 / 1e6
-    children: list[Usage] = []
     for thread in (own / "task").iterdir():
         nanoseconds, _, slices = map(int, (thread / "schedstat").read_text().split())
         cpu, wakings = cpu + nanoseconds / 1e9, wakings + slices
-        children += map(usage_of, map(int, (thread / "children").read_text().split()))
+    children = map(usage_of, parts.children_of(process))
     return Usage(*map(sum, zip((cpu, wakings, megabytes), *children, strict=True)))
 
 

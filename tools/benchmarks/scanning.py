@@ -17,6 +17,7 @@ from edgecil.demos.sounds import RATE, write_wav
 from edgecil_core.audio.files import find_audio
 from edgecil_core.types import Floats
 from edgecil_device.scanning.review.review import Review
+from support import parts
 from tools.accuracy.scenes import read
 from tools.benchmarks.timing import PEER, report, seconds
 
@@ -102,8 +103,8 @@ def _run(*arguments: object) -> tuple[float, float]:
 
 def _megabytes_of(process: int) -> float:
     try:
-        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+        children = parts.children_of(process)
         own = re.findall(r"^Pss: +(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text(), re.MULTILINE)
     except OSError:  # It has just ended.
         return 0
-    return sum(map(int, own)) * 1_024 / 1e6 + sum(_megabytes_of(int(child)) for child in children)
+    return sum(map(int, own)) * 1_024 / 1e6 + sum(map(_megabytes_of, children))

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -21,14 +20,12 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import edgecil
+import support
 from edgecil.demos import sounds
 from edgecil_device.updates.installer import Installer
+from support import parts
 from tools.benchmarks.simulated import simulated_device
 from tools.benchmarks.timing import report, seconds
-
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-import support
-from support import parts
 
 WEEK_MINUTES = 7 * 24 * 60
 

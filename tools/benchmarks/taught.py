@@ -12,15 +12,13 @@ from pathlib import Path
 import numpy as np
 
 import edgecil
+import support
 from edgecil.demos import sounds
 from edgecil.importing.synthetic import random_sound
 from edgecil_core.types import Floats
+from support import parts
 from tools.accuracy.scenes import read
 from tools.benchmarks.timing import race, report
-
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-import support
-from support import parts
 
 SOUNDS = 50
 _TIMED = """import sys, time, edgecil

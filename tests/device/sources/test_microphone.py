@@ -13,7 +13,7 @@ import edgecil
 from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
 from support import Running, cli, json_lines, need, rng, without_detectors
-from support.parts import Served, SoundServer
+from support.parts import Served, SoundServer, children_of
 
 
 @pytest.mark.slow
@@ -116,15 +116,10 @@ def test_portaudio_alone_hears_and_notices_the_end(bundle, server, number):
         listen.wait_for("stopped giving audio")
 
 
-def helpers_of(process):
-    children = " ".join(path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/children"))
-    return [Path(f"/proc/{child}/comm").read_text().strip()[:6] for child in children.split()]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_broken", "helper", "number"),
-    [(False, "arecor", signal.SIGSTOP), (False, "arecor", signal.SIGKILL), (True, "python", signal.SIGKILL)],
+    [(False, "arecord", signal.SIGSTOP), (False, "arecord", signal.SIGKILL), (True, "python", signal.SIGKILL)],
 )
 def test_serve_uses_alsas_recorder_if_it_works(bundle, server, tmp_path, monkeypatch, is_broken, helper, number):
     need(shutil.which("arecord"), "alsa-utils is not installed")
@@ -136,6 +131,7 @@ def test_serve_uses_alsas_recorder_if_it_works(bundle, server, tmp_path, monkeyp
         device.wait_for("hall at 44100 Hz")
         server.play(sounds.scene(["siren"], rng(), 3, 0.5))
         assert device.next_json()["label"] == "siren"
-        assert helpers_of(device.process) == [helper]
+        (child,) = children_of(device.process.pid)
+        assert Path(f"/proc/{child}/comm").read_text().startswith(helper)
         server.send_signal(number)
         device.wait_for("stopped giving audio")
