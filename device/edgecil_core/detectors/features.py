@@ -23,8 +23,8 @@ _NEIGHBOURS = 4
 _ROOT = np.float32(0.4)
 _STEPS_A_UNIT = 28
 _BLOCK_SLICES = 128
-# A stream that starts with more than this power starts with a sound. What came before was then this much fainter.
-_ROOM_POWER, _BEFORE_A_SOUND = 1e-4, np.float32(1e-3)
+# Where a stream starts with a sound, what came before was this much fainter.
+_BEFORE_A_SOUND = np.float32(1e-3)
 
 # Each measure: the bands that it is summed into, and by how much it must exceed nothing, in nepers of power.
 _MEASURES = {
@@ -52,9 +52,10 @@ _CONTRAST = (np.eye(BANDS) - _near / _near.sum(0)).astype(np.float32)
 
 
 class ViewStream:
-    """Takes any number of slices at a time."""
+    """Takes any number of slices at a time. With more than `room_power`, the first one is the start of a sound."""
 
-    def __init__(self) -> None:
+    def __init__(self, room_power: float = 0) -> None:
+        self._room_power = room_power
         self._levels: Floats | None = None
         self._ticks = np.zeros((_LONG_TICKS - 1, len(_MARGINS)), np.float32)
 
@@ -65,7 +66,7 @@ class ViewStream:
                 [self.push(slices[i : i + _BLOCK_SLICES]) for i in range(0, len(slices), _BLOCK_SLICES)]
             )
         if self._levels is None and len(slices):
-            self._levels = _levels_of(_before(slices[:1])).repeat(_PAST_SLICES, 0)
+            self._levels = _levels_of(_before(slices[:1], self._room_power)).repeat(_PAST_SLICES, 0)
         if self._levels is None:
             return np.zeros((0, SIZE), np.float32)
         levels = np.concatenate((self._levels, _levels_of(slices)))
@@ -91,9 +92,9 @@ def unpack_views(data: Buffer) -> Floats:
     return np.frombuffer(data, np.uint8).reshape(-1, SIZE) * np.float32(1 / _STEPS_A_UNIT)
 
 
-def _before(first: Floats) -> Floats:
+def _before(first: Floats, room_power: float) -> Floats:
     """A room's own noise was there all along. If it seemed to begin, it would pass for a sound."""
-    return first * _BEFORE_A_SOUND if power_of(first)[0] > _ROOM_POWER else first
+    return first * _BEFORE_A_SOUND if power_of(first)[0] > room_power else first
 
 
 def _levels_of(slices: Floats) -> Floats:

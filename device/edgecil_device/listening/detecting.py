@@ -12,6 +12,8 @@ from edgecil_core.types import Floats
 from edgecil_device.active_detectors import DetectorScorer
 
 _TICK_FRAMES = TICK_SLICES * spectrum.SLICE_FRAMES
+# -40 dB. Audio that starts fainter starts with the room's own noise.
+_ROOM_POWER = 1e-4
 
 
 class Detection(NamedTuple):
@@ -36,7 +38,7 @@ class DetectorStream:
     def _rest(self) -> None:
         self._scorer: DetectorScorer | None = None
         self._is_resting = True
-        self._mel, self._views = MelStream(self._front_end, self._hop_frames), ViewStream()
+        self._mel, self._views = MelStream(self._front_end, self._hop_frames), ViewStream(_ROOM_POWER)
         # Of the tick that is not complete.
         self._frames: Floats = np.zeros((0, spectrum.BANDS), np.float32)
         self._slices: Floats = np.zeros((RHYTHM_SLICES, spectrum.BANDS), np.float32)
