@@ -7,13 +7,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
 from edgecil_core.formats.bundle import Bundle
 from edgecil_device.diagnostics.bench import bench
-from edgecil_device.engines.choosing import ENGINES
+from edgecil_device.engines.choosing import ENGINES, PROCESSOR_INFO
 from edgecil_device.model import load
 
 _PACED_SECONDS = 4
@@ -63,7 +62,7 @@ def _timings(bundle: Bundle, engine: str) -> list[str]:
 def _board() -> str:
     """A Raspberry Pi states its model, and a PC its processor's."""
     with suppress(OSError):
-        fields = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+        fields = (line.partition(":") for line in PROCESSOR_INFO.read_text().splitlines())
         stated = {name.strip(): value.strip() for name, _, value in fields}
         return stated.get("Model") or stated.get("model name") or platform.machine()
     return platform.processor() or platform.machine()
