@@ -6,7 +6,7 @@ import numpy as np
 
 from edgecil_core.evaluation.events import Spans, match
 from edgecil_core.types import Integers, Seconds
-from edgecil_device.listening.events import CLOSING_SHARE, linger_of
+from edgecil_device.listening.events import CLOSING_SHARE, UNBROKEN_MS, linger_of
 from edgecil_device.listening.evidence import Evidence, milliseconds
 from edgecil_device.listening.rules import EventRules
 
@@ -78,7 +78,7 @@ class Sweep:
         sounds, lasts = np.cumsum(is_new) - 1, np.append(np.flatnonzero(is_new)[1:], len(rows)) - 1
         high = np.flatnonzero(rows["score"] >= np.float64(threshold))
         openers = high[np.append(True, np.diff(sounds[high]) > 0)]
-        stretches = np.flatnonzero(is_new | np.append(True, gaps > 0))
+        stretches = np.flatnonzero(is_new | np.append(True, gaps > UNBROKEN_MS))
         begun, last = starts[stretches[stretches.searchsorted(openers, "right") - 1]], lasts[sounds[openers]]
         is_held = np.maximum(ends[last] - begun, times[last] - times[openers]) >= milliseconds(self._rules.hold[label])
         return begun[is_held], ends[last][is_held]

@@ -9,12 +9,14 @@ import numpy as np
 from edgecil_core.detectors.features import pack_views
 from edgecil_core.types import Floats, Seconds
 from edgecil_device.event import Event
-from edgecil_device.listening.evidence import Evidence, milliseconds
+from edgecil_device.listening.evidence import DETECTOR_LAG, Evidence, milliseconds
 from edgecil_device.listening.rules import EventRules
 from edgecil_device.listening.stream import Decision
 
 CLOSING_SHARE = 0.5
 LOWEST_THRESHOLD = 1e-6
+# A detector's evidence leaves up to this gap between two decisions, though its sound goes on.
+UNBROKEN_MS = milliseconds(DETECTOR_LAG)
 # A repeat takes this long to be recognized.
 _RECOGNITION: Seconds = 1
 _KEPT_VIEWS = 32
@@ -50,7 +52,7 @@ class _Sound:
     _views: list[tuple[float, bytes]] = field(default_factory=list)
 
     def extend(self, clue: Clue) -> None:
-        if self.opened is None and clue.start > self.end:
+        if self.opened is None and clue.start - self.end > UNBROKEN_MS:
             self.start = clue.start
         self.end, self.score, self.domain = max(self.end, clue.end), max(self.score, clue.score), clue.domain
 

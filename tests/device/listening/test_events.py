@@ -68,6 +68,11 @@ def test_half_the_threshold_keeps_an_event_open_and_opens_none():
     assert spans(("dog", 50, 120, 0.39), detected=True) == []
 
 
+def test_a_sound_that_is_hidden_at_first_starts_with_its_first_hint_and_not_with_an_earlier_one():
+    rising = ("dog", 30, 35, 0.3), ("dog", 50, 60, 0.3), ("dog", 60, 70, 0.9)
+    assert spans(*rising, detected=True) == [("dog", 50, 70)]
+
+
 @both_kinds
 def test_repeats_are_one_event_within_the_cooldown_and_two_beyond_it(detected):
     sounds = ("dog", 50, 60, 0.9), ("dog", 100, 110, 0.9)
