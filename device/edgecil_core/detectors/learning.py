@@ -33,7 +33,9 @@ class Weight(NamedTuple):
         return min(self.together / count, self.each_at_most)
 
 
-SOUND, DECOYS, RIVAL, CORRECTION, BACKGROUND = Weight(340), Weight(70), Weight(120, 3), Weight(800), Weight(600, 40)
+SOUND, DECOYS, RIVAL, CORRECTION, BACKGROUND = Weight(320), Weight(70), Weight(120, 3), Weight(800), Weight(600, 40)
+# A plane also learns the rest of its sound, with this much weight, or none would hear one part turn into the next.
+_OTHER_PARTS_SHARE = 0.2
 # A negative counts from this margin on.
 NEAR_MARGIN = ALERT_MARGIN - 0.3
 # Takes that agree less are different sounds of one kind.
@@ -120,10 +122,10 @@ class _Learner:
             negatives = [(decoys, DECOYS), *negatives]
         groups = ((directions_of(data), weight) for data, weight in negatives)
         against = [Points.of(directions, -weight.of_each(len(directions))) for directions, weight in groups]
-        planes = [
-            fit_plane([Points.of(part, SOUND.of_each(len(sound))), *against], everyday_bank().directions, start)
-            for part, start in zip(parts_of(sound, PLANES), starts, strict=True)
-        ]
+        owners, each, planes = owners_of(sound, PLANES), np.float32(SOUND.of_each(len(sound))), []
+        for part, start in enumerate(starts):
+            weights = np.where(owners == part, each, each * _OTHER_PARTS_SHARE)
+            planes.append(fit_plane([Points(sound, weights), *against], everyday_bank().directions, start))
         return np.array(planes, "<f4").tobytes()
 
 
