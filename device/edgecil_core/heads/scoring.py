@@ -20,7 +20,7 @@ from edgecil_core.types import Floats
 # a prototype that has a detector: it names clips, and rivals other prototypes, but raises no event unless it is backed.
 _MUTED, _DETECTED = "\0", "\1"
 # A detector may take a class that it was never trained against for its own, if it is among this many nearest.
-_NEIGHBOURS = 3
+_NEIGHBOURS = 8
 # How quickly a clip's scores fall as its detector sinks below its floor.
 _FLOOR_SLOPE = 2
 # A true sound is in two overlapping patches, and a false tag often in one.
