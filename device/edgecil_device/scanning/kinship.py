@@ -10,7 +10,9 @@ from edgecil_core.types import Floats
 # How far the average is moved, at most: towards the wrong answers, and towards what came before a stretch.
 _WRONG_SHARE, _BEFORE_SHARE = 0.5, 0.5
 # A squared distance, in the archive's own spread.
-_LEAST_GAP = 10
+_LEAST_GAP = 3
+# In mean variances. The archive holds the examples' kind too, and with less, that would be discounted with the rest.
+_RIDGE = 10
 
 
 def kinship_plane(right: list[Floats], wrong: Sequence[Floats], before: list[Floats], usual: Floats) -> Floats:
@@ -27,7 +29,8 @@ def kinship_plane(right: list[Floats], wrong: Sequence[Floats], before: list[Flo
         share = _WRONG_SHARE * len(wrong) / (len(wrong) + len(right))
         centre = centre + share * (_mean_of(wrong) - centre)
     gap = _mean_of(right) - centre
-    weights = np.linalg.solve(covariance + np.eye(size) * max(np.trace(covariance), 0.3) / size, gap)
+    ridge = _RIDGE * max(np.trace(covariance), 0.3) / size
+    weights = np.linalg.solve(covariance + ridge * np.eye(size), gap)
     # Where the archive holds little else, the gap is only noise, and must not be blown up.
     weights /= max(weights @ gap, _LEAST_GAP)
     return np.concatenate((np.zeros(SIZE), weights, [-weights @ centre]), dtype=np.float32)
