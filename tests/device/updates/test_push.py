@@ -244,7 +244,8 @@ def test_a_new_device_takes_only_the_versions_that_it_would_keep(device, broker,
     for revision in range(1, 11):
         edgecil.push(signed(revision, "attic" if revision == 2 else "cellar"), broker=broker.address)
     with device(broker, "new") as model:
-        wait_until(lambda: model.revision == 10)
+        # A rollback goes by the report, which follows the install.
+        wait_until(lambda: [x.revision for x in edgecil.fleet(broker=broker.address)] == [10])
         assert [x.revision for x in model.watcher.current().installs] == [2, 8, 9, 10]
         assert results(edgecil.rollback(broker=broker.address)) == {"new": "done"} and model.revision == 9
 
