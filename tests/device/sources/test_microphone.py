@@ -12,7 +12,7 @@ import pytest
 import edgecil
 from edgecil.demos import sounds
 from edgecil_core.audio.reading import read_chunks
-from support import Running, cli, json_lines, need, rng, without_detectors
+from support import Running, cli, json_lines, labels, need, rng, without_detectors
 from support.parts import Served, SoundServer, children_of
 
 
@@ -36,11 +36,20 @@ def test_listen_hears_a_sound_and_one_that_is_recorded_meanwhile(bundle, play):
 @pytest.mark.training
 def test_real_recordings_are_heard_as_their_files_are(shared, esc10_run, play, tmp_path):
     bundle = edgecil.export(without_detectors(esc10_run), tmp_path / "b", formats=["tflite"])
-    files = [min(next((shared / "esc10").glob(f"*{name}*")).glob("5-*")) for name in ("Rooster", "Baby")]
+    folders = [next((shared / "esc10").glob(f"*{name}*")) for name in ("Rooster", "Baby")]
+    files = [file for folder in folders for file in sorted(folder.glob("5-*"))[:2]]
+    samples = np.concatenate([np.pad(np.concatenate(list(read_chunks(file, 16_000))), (0, 32_000)) for file in files])
+    # Live steps fall elsewhere in the audio, so a score near the threshold of 0.4 may land on either side.
+    model = edgecil.load(bundle.path)
+    sure, possible = (set(labels(model, samples, threshold=x)) for x in (0.5, 0.3))
+    assert sure >= {folder.name for folder in folders}
     with Running("listen", "-m", bundle.path, "--json") as listen:
         listen.wait_for("Listening")
-        play(np.concatenate([np.pad(np.concatenate(list(read_chunks(file, 16_000))), (0, 32_000)) for file in files]))
-        assert [listen.next_json()["label"] for _ in files] == [file.parent.name for file in files]
+        play(samples)
+        heard = set()
+        while not heard >= sure:
+            heard.add(listen.next_json()["label"])
+            assert heard <= possible
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
