@@ -1,7 +1,6 @@
 """What a lesson keeps for the detectors: views in no order, from which no sound can be rebuilt."""
 
 import heapq
-import zlib
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
@@ -15,6 +14,7 @@ from edgecil_core.detectors.features import SIZE, ViewStream, pack_views
 from edgecil_core.detectors.locating import Located
 from edgecil_core.detectors.mixing import QUIET_EVERY, mixed_views
 from edgecil_core.detectors.rhythm import Beep, beep_of
+from edgecil_core.sampling import seed_of
 from edgecil_core.types import Floats
 
 VIEWS_A_TAKE, VIEWS_A_LESSON, VIEWS_A_DECOY = 80, 400, 10
@@ -55,7 +55,7 @@ def takes_of(sounds: Sequence[Located]) -> list[Take]:
     """Seeded by the audio itself, so that the order of teaching cannot matter."""
     takes, count = [], min(VIEWS_A_TAKE, VIEWS_A_LESSON // len(sounds))
     for sound in sounds:
-        rng = np.random.default_rng(zlib.crc32(sound.slices.tobytes()))
+        rng = np.random.default_rng(seed_of(sound.slices))
         views = mixed_views(sound, count, rng)
         decoys = [mixed_views(x, VIEWS_A_DECOY * count // VIEWS_A_TAKE, rng) for x in decoys_of(sound)]
         packed, gist = pack_views(views), pack_views(views[::QUIET_EVERY].mean(0))

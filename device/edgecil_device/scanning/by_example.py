@@ -26,7 +26,7 @@ class ExampleSearch:
 
     def __init__(self, archive: Archive, likeness: Likeness, label: str, rules: EventRules, top: int | None) -> None:
         self.archive, self.rules, self.examples, self.labels = archive, rules, likeness.examples, [label]
-        self.name = f"{likeness.seed:08x}"
+        self.name = f"{likeness.checksum:08x}"
         self._likeness, self._index, self._top = likeness, Index(archive, likeness.maker), top
         self._threshold, self._pause = rules.threshold[label], round(rules.cooldown[label] / ROW_SECONDS)
         likeness.adapt_to(self._index.sample())

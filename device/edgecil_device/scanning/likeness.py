@@ -22,7 +22,7 @@ from edgecil_core.detectors.planes import ALERT_MARGIN, PLANES
 from edgecil_core.detectors.surroundings import with_surroundings
 from edgecil_core.detectors.takes import VIEWS_A_LESSON
 from edgecil_core.errors import AudioError
-from edgecil_core.sampling import evenly
+from edgecil_core.sampling import evenly, seed_of
 from edgecil_core.types import Audio, Excerpt, Floats, Seconds
 from edgecil_device.scanning.index import STEPS, Rows, as_floats
 from edgecil_device.scanning.kinship import kinship_plane
@@ -55,10 +55,10 @@ class Likeness:
 
     def __init__(self, examples: Sequence[Audio], maker: RowMaker) -> None:
         self.examples, self.maker = examples, maker
-        takes = sorted(map(_take_of, examples), key=lambda take: take.mel.tobytes())
+        takes = sorted(map(_take_of, examples), key=lambda take: (seed_of(take.mel), take.mel.tobytes()))
         sounds = locate([spectrum.slices_of(take.mel) for take in takes], [take.mark for take in takes])
-        self.seed = zlib.crc32(b"".join(sound.slices.tobytes() for sound in sounds))
-        rng, each = np.random.default_rng(self.seed), VIEWS_A_LESSON // len(sounds)
+        self.checksum = zlib.crc32(b"".join(sound.slices.tobytes() for sound in sounds))
+        rng, each = np.random.default_rng([seed_of(sound.slices) for sound in sounds]), VIEWS_A_LESSON // len(sounds)
         views = np.concatenate([mixed_views(sound, each, rng) for sound in sounds])
         self._sound = Points.of(everyday_bank().whitening.directions(views), SOUND.of_each(len(views)))
         self._against: list[Points] = []

@@ -19,6 +19,7 @@ from edgecil_core.errors import AudioError, EdgecilError
 from edgecil_core.heads.examples import ExampleMaker
 from edgecil_core.labels import require_labels
 from edgecil_core.parallel import map_on_cores
+from edgecil_core.sampling import seed_of
 from edgecil_core.types import Audio, Floats
 from edgecil_device.active_model import ActiveModel
 from edgecil_device.engines.threads import embedding_on, thread_pool
@@ -38,6 +39,7 @@ MAX_SECONDS = 3_601
 _RECORDINGS_TO_ROUTE_BY = 5
 # One that was read for that is read again, unless it is this short.
 _MOST_KEPT_FRAMES = 10_000
+_Place = tuple[int, int]
 
 
 def teach(
@@ -64,25 +66,25 @@ def teach(
         require_labels([str(spelled)], active.knowledge.labels)
         return _learn(watcher, Teach(corrections))
 
-    def make_job() -> Callable[[int], tuple[int, Floats]]:
+    def make_job() -> Callable[[int], tuple[_Place, Floats]]:
         backbone = active.backbone.in_this_process()
         # Forked processes use every core already.
         embed_all = embedding_on(pool, backbone, domain) if backbone is active.backbone else None
         maker = ExampleMaker(backbone.embedder(domain), embed_all=embed_all)
         make = maker.background_examples if label is None else maker.examples
-        return lambda number: (zlib.crc32((recording := read(number)).mel.data), make(recording))
+        return lambda number: (_place_of(recording := read(number)), make(recording))
 
     embeddings: list[Floats] = []
-    by_checksum: dict[int, int] = {}
+    by_place: dict[_Place, int] = {}
     with thread_pool() as pool:
         made = map_on_cores(make_job, range(len(given)), active.backbone.most_processes)
-        for number, (checksum, own) in enumerate(made):
+        for number, (place, own) in enumerate(made):
             embeddings.extend(own)
-            by_checksum[checksum] = number
+            by_place[place] = number
             require_few_examples(len(embeddings))
     examples = Examples.of(spelled, label is None, domain.info.embedding_id, np.array(embeddings))
     # In an order of the audio's own, since that in which it was given must not matter.
-    numbers = [by_checksum[checksum] for checksum in sorted(by_checksum)]
+    numbers = [by_place[place] for place in sorted(by_place)]
 
     def slices(number: int) -> Floats:
         return spectrum.slices_for(active.backbone.front_end, lambda: read(number).mel, given[number], rate)
@@ -139,6 +141,11 @@ def _read(front_end: FrontEnd, audio: Audio, rate: int | None) -> Spectrogram:
         raise AudioError(f"{describe(audio)} is longer than an hour, the limit for teaching.", "Cut it shorter.")
     require_sound(mel, front_end, describe(audio))
     return Spectrogram(mel, front_end)
+
+
+def _place_of(recording: Spectrogram) -> _Place:
+    """Among a lesson's recordings. Only copies share one."""
+    return seed_of(recording.mel), zlib.crc32(recording.mel.data)
 
 
 def _stated_seconds(audio: Audio) -> float:

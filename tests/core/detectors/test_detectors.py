@@ -7,13 +7,14 @@ from scipy.optimize import minimize
 
 from edgecil_core.detectors import fitting, spectrum
 from edgecil_core.detectors.bank import everyday_bank
-from edgecil_core.detectors.features import SIZE, VIEW_SLICES, ViewStream, views_of
+from edgecil_core.detectors.features import SIZE, VIEW_SLICES, ViewStream, unpack_views, views_of
 from edgecil_core.detectors.learning import Fits, SoundTakes, learn
 from edgecil_core.detectors.locating import locate
 from edgecil_core.detectors.planes import PLANES, Planes
 from edgecil_core.detectors.rhythm import beep_of
 from edgecil_core.detectors.takes import takes_of
 from edgecil_core.formats.starter import starter_bundle
+from edgecil_core.sampling import seed_of
 from support import beeps, clip, in_room, rng
 
 
@@ -100,3 +101,16 @@ def test_any_takes_however_short_or_sparse_make_a_detector(shapes):
     ]
     fits = learn({"any": SoundTakes(takes_of(locate(takes)))}, [], Fits())
     assert np.isfinite(fits.planes_of(["any"]).margins(ViewStream().push(np.zeros((40, 64), np.float32)))).all()
+
+
+@given(st.integers(0, 999), st.sampled_from([8_000, 16_000]))
+def test_takes_are_mixed_with_the_same_noise_however_a_processor_rounds(seed, rate):
+    samples = soxr.resample(soxr.resample(clip("chime", seed), 16_000, rate), rate, 16_000)
+    rounded = samples * (1 + 2e-7 * rng().standard_normal(len(samples), np.float32))
+    first, second = (unpack_views(takes_of(locate([slices(x)]))[0].views) for x in (samples, rounded))
+    assert np.abs(first - second).mean() < 1e-3
+
+
+def test_takes_of_one_beep_are_each_mixed_with_other_noise():
+    takes = locate([slices(in_room(beeps(3_100, 3, 0), seed=seed)) for seed in range(5)])
+    assert len({seed_of(take.slices) for take in takes}) == 5
