@@ -1,5 +1,6 @@
 """Recordings to the examples that a head learns from. An example is the mean embedding of several views."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -8,7 +9,6 @@ import numpy as np
 
 from edgecil_core.audio.augmentation import Augmenter, Spectrogram
 from edgecil_core.network.embedding import Embedder
-from edgecil_core.sampling import seed_of
 from edgecil_core.types import Floats
 
 # Every fourth view is the recording as it is.
@@ -60,7 +60,7 @@ class ExampleMaker:
 
     def _crops(self, recording: Spectrogram, count: int) -> Iterator[Floats]:
         """Seeded by the audio itself, so that the order of teaching cannot matter."""
-        rng = np.random.default_rng(seed_of(recording.mel))
+        rng = np.random.default_rng(zlib.crc32(recording.mel.data))
         for index, at in enumerate((np.arange(count) + rng.random(count)) / count):
             view = self._augmenter.view if self._augment and index % _CLEAN_EVERY != 1 else self._augmenter.crop
             yield view(recording, at, rng)
