@@ -97,7 +97,8 @@ class Witness:
         now, recent = self._time(self._now), list(self._levels)[-self._reach_steps - hop + 1 :]
         bar = max(recent) - SOUND_DEPTH
         loud = [step for step, level in enumerate(recent, self._now - len(recent)) if level >= bar]
-        has_risen, has_fallen, lag = recent[0] < bar, recent[-1] < bar, milliseconds(STEP_LAG)
+        # A noise that hovers about the bar would pass for the sound's start.
+        has_risen, has_fallen, lag = recent[0] < bar - FLOOR_MARGIN, recent[-1] < bar, milliseconds(STEP_LAG)
         start = self._time(loud[0]) if has_risen else self._time(self._now - hop) - lag
         end = self._time(loud[-1] + 1) if has_fallen else now - lag
         # A detector may let go the moment that the level falls. What it heard until then has lasted until now.

@@ -73,6 +73,16 @@ def test_a_sound_that_is_hidden_at_first_starts_with_its_first_hint_and_not_with
     assert spans(*rising, detected=True) == [("dog", 50, 70)]
 
 
+def test_a_hum_that_wavers_is_not_the_start_of_a_sound_over_it():
+    def humming(decision):
+        step = round(10 * decision.time)
+        level = -20 if step > 50 else (-36, -34)[step % 2]
+        return decision._replace(levels=np.array([level]), step_scores=decision.detector_scores, detector_scores=None)
+
+    (alert, _), _ = heard(map(humming, decisions([("dog", 51, 70, 0.9)], detected=True)))
+    assert alert.start == pytest.approx(5, abs=0.25)
+
+
 @both_kinds
 def test_repeats_are_one_event_within_the_cooldown_and_two_beyond_it(detected):
     sounds = ("dog", 50, 60, 0.9), ("dog", 100, 110, 0.9)
