@@ -37,6 +37,8 @@ _MOST_OF_AN_ANSWER = 10
 _USUAL_ROWS = 3_000
 # Until an answer is no, the best few matches count as right. Only hits may, or a near miss would make itself one.
 _MOST_PRESUMED, _PRESUMED_WEIGHT = 6, 30
+# Those of one round bring more over the threshold for the next.
+_PRESUMING_ROUNDS = 2
 _PAUSE_ROWS = 6
 # From this many right answers on, there is enough to fit twice the planes.
 _ANSWERS_FOR_MORE_PLANES = 2
@@ -74,8 +76,9 @@ class Likeness:
             return
         self._usual = usual = as_floats(evenly(rows, _USUAL_ROWS))
         self._against = [Points.of(usual[self._first.margins(usual) < NEAR_MARGIN, :SIZE], -_ARCHIVE_WEIGHT)]
-        best = islice(peaks_in(Measure(self._planes((), ())).margins(rows, STEPS), _PAUSE_ROWS), _MOST_PRESUMED)
-        self._presumed = [as_floats(rows[x.first : x.last + 2]) for x in best if x.margin > ALERT_MARGIN]
+        for _ in range(_PRESUMING_ROUNDS):
+            best = islice(peaks_in(Measure(self._planes((), ())).margins(rows, STEPS), _PAUSE_ROWS), _MOST_PRESUMED)
+            self._presumed = [as_floats(rows[x.first : x.last + 2]) for x in best if x.margin > ALERT_MARGIN]
 
     def measure(self, right: Sequence[Floats], wrong: Sequence[Floats]) -> Measure:
         """Each of `right` and `wrong` holds the rows of one answered stretch."""
