@@ -79,6 +79,8 @@ class Likeness:
         for _ in range(_PRESUMING_ROUNDS):
             best = islice(peaks_in(Measure(self._planes((), ())).margins(rows, STEPS), _PAUSE_ROWS), _MOST_PRESUMED)
             self._presumed = [as_floats(rows[x.first : x.last + 2]) for x in best if x.margin > ALERT_MARGIN]
+            if not self._presumed:
+                break
 
     def measure(self, right: Sequence[Floats], wrong: Sequence[Floats]) -> Measure:
         """Each of `right` and `wrong` holds the rows of one answered stretch."""
